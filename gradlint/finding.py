@@ -1,0 +1,113 @@
+"""What both engines produce and every format prints. Standard library only: the probe's child imports it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "note"]
+Evidence = Literal["static", "observed", "both"]
+Status = Literal["trains", "no-gradient", "zero-gradient", "non-finite", "stale", "not-updated", "frozen", "unused"]
+Stopped = Literal["steps", "finished", "timeout", "interrupted", "crash"]
+
+# What the analyzer proved beyond the finding itself, for the fixer and the merge. Never printed.
+Hint = Literal[
+    "all-tensors",  # GRD301: the argument is one flat list or tuple, and every item is a tensor
+    "all-modules",  # GRD402: every item of the container is a module
+    "all-parameters",  # GRD402: every item of the container is an nn.Parameter
+    "other-device",  # GRD401: harmless where the move does nothing, so a CPU run cannot disprove it
+]
+
+
+@dataclass(frozen=True)
+class Location:
+    """A span of user code. Lines and columns start at 1, columns count characters, and `end_column` is exclusive.
+
+    `path` is absolute inside the engines, and relative to the working directory, with `/`, in a finished report.
+    In a notebook `cell` starts at 1 and counts every cell, and the lines are that cell's.
+    """
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    cell: int | None = None
+
+    @property
+    def order(self) -> tuple[str, int, int, int]:
+        return self.path, self.cell or 0, self.line, self.column
+
+
+@dataclass(frozen=True)
+class Related:
+    label: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, however many trainables it starves. `location` is the place to edit."""
+
+    rule: str
+    severity: Severity
+    evidence: Evidence
+    message: str
+    help: str
+    location: Location
+    label: str = ""  # printed under the location, such as "the graph is cut here"
+    victims: tuple[str, ...] = ()
+    related: tuple[Related, ...] = ()
+    observed: str = ""  # what the run showed, such as "no gradient in 3 of 3 steps"
+    hints: frozenset[Hint] = frozenset()
+    fingerprint: str = ""  # set when the report is finished
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One trainable tensor as the probe saw it."""
+
+    name: str
+    shape: tuple[int, ...]
+    status: Status
+    grad_norm: float | None = None
+    blamed: Location | None = None
+    detail: str = ""  # replaces the status in the table, such as "gradient, but in no optimizer"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A cut that the run saw and no finding blames, for `--show-cuts`."""
+
+    location: Location
+    operation: str
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    device: str
+    steps: int
+    stopped: Stopped
+    parameters: tuple[Parameter, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    diverted: tuple[str, ...] = ()  # files that the script would have overwritten, renamed or deleted
+    created: tuple[str, ...] = ()  # files that the script made and that are still there
+    notices: tuple[str, ...] = ()  # anything else to tell, a sentence each
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...] = ()
+    probe: Probe | None = None
+    failure: str | None = None  # why gradlint could not do the job
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def exit_status(self) -> int:
+        if self.failure is not None:
+            return 2
+        return 1 if self.errors else 0

@@ -1,0 +1,1 @@
+"""From files on disk to the IR: discovery, decoding, notebooks, suppressions and lowering."""
