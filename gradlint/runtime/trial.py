@@ -1,0 +1,100 @@
+"""A training step for a model that comes without one: the loss and the optimizer are ours."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution, Transform
+
+# How far a step moves the weights at most: enough to wake what starts at zero, and too little to diverge.
+STEP_LENGTH = 0.01
+
+
+class ModelError(ValueError):
+    """The model cannot be tried as it was given; the text is a finished message."""
+
+
+class Trial:
+    def __init__(self, model: nn.Module, loss: Callable[[Any], Tensor] | None = None) -> None:
+        self.model = model
+        self._loss = loss or self._projection
+        self._generator = torch.Generator().manual_seed(0)
+        # A group may be empty. A model with nothing registered is a finding, which the optimizer must not pre-empt.
+        trainables = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._optimizer = torch.optim.SGD([{"params": trainables}], lr=STEP_LENGTH)
+
+    def forward(self, *inputs: object, **named_inputs: object) -> Tensor:
+        """The loss for one batch."""
+        self._optimizer.zero_grad()
+        loss: object = self._loss(self.model(*inputs, **named_inputs))
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+            raise ModelError(f"`loss` must return a tensor with one element, not {got}")
+        return loss
+
+    def update(self, loss: Tensor) -> None:
+        torch.autograd.backward(loss)
+        group = self._optimizer.param_groups[0]
+        norms = [gradient_norm(parameter) for parameter in group["params"]]
+        # Scaling the rate, where clipping would scale the gradients, leaves them as the model made them.
+        group["lr"] = STEP_LENGTH / max(math.hypot(*(norm for norm in norms if norm and math.isfinite(norm))), 1)
+        self._optimizer.step()
+
+    def _projection(self, output: object) -> Tensor:
+        """The outputs along a random direction. A plain sum is constant after softmax or LayerNorm.
+
+        Outputs without a graph take part, so that a cut which starves a parameter is seen to reach the loss. They are
+        joined and not summed, since a detached extra, such as an attention map, is no dead term of the user's loss.
+        """
+        parts = [_as_vector(tensor) for tensor in tensors_in(output) if tensor.numel()]
+        if not parts:
+            raise ModelError(
+                f"the model returned {type(output).__name__} with no tensor in it; gradlint looks in tuples, lists, "
+                "dicts, dataclasses and distributions"
+            )
+        vector = torch.cat([part.to(parts[0].device) for part in parts])
+        direction = torch.randn(len(vector), generator=self._generator, device="cpu") / math.sqrt(len(vector))
+        return torch.dot(vector, direction.to(vector))
+
+
+def gradient_norm(parameter: Tensor) -> float | None:
+    gradient = parameter.grad
+    if gradient is None:
+        return None
+    values = gradient.coalesce().values() if gradient.is_sparse else gradient.to_dense()
+    return float(values.detach().abs().double().norm())
+
+
+def tensors_in(output: object) -> Iterator[Tensor]:
+    pending, seen = [output], set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, Mapping):
+            pending.extend(reversed(list(value.values())))
+        elif isinstance(value, list | tuple):
+            pending.extend(reversed(value))
+        elif dataclasses.is_dataclass(value):
+            pending.extend(getattr(value, field.name, None) for field in reversed(dataclasses.fields(value)))
+        elif isinstance(value, Distribution | Transform | SimpleNamespace):
+            pending.extend(reversed(vars(value).values()))
+
+
+def _as_vector(tensor: Tensor) -> Tensor:
+    if tensor.is_nested:
+        return torch.cat([_as_vector(item) for item in tensor.unbind()])
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.reshape(-1).float()
