@@ -1,3 +1,31 @@
-"""Finds PyTorch code that silently cuts the autograd graph."""
+"""Finds PyTorch code that silently cuts the autograd graph.
+
+The names in `__all__` are the public API, and every module is private. torch is imported only on use.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing `typing` for it would slow down the start of every pytest run
+if TYPE_CHECKING:
+    from gradlint.checking import check
+    from gradlint.finding import Finding, Location, Report
 
 __version__ = "0.1.0"
+__all__ = ["Finding", "Location", "Report", "check"]
+
+_HOMES = {
+    "Finding": "finding",
+    "Location": "finding",
+    "Report": "finding",
+    "check": "checking",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gradlint' has no attribute {name!r}")
+        return getattr(import_module(f"gradlint.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 Severity = Literal["error", "note"]
 Evidence = Literal["static", "observed", "both"]
@@ -60,7 +61,9 @@ class Finding:
     related: tuple[Related, ...] = ()
     observed: str = ""  # what the run showed, such as "no gradient in 3 of 3 steps"
     hints: frozenset[Hint] = frozenset()
-    fingerprint: str = ""  # set when the report is finished
+    fingerprint: str = ""  # set when the report is finished, like the next two
+    scope: str = ""  # the enclosing classes and functions, such as "Net.forward"
+    statement: str = ""  # the statement at `location`, on one line and without comments
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,11 @@ class Report:
     findings: tuple[Finding, ...] = ()
     probe: Probe | None = None
     failure: str | None = None  # why gradlint could not do the job
+    warnings: tuple[str, ...] = ()  # about the input rather than the code; the command prints them on standard error
+    files: tuple[str, ...] = field(default=(), repr=False)  # what the static check covered
+    baselined: int = 0  # how many findings a baseline hides
+    # The source lines that the findings point at, by (path, cell, line), as they were when the report was finished.
+    lines: Mapping[tuple[str, int | None, int], str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -111,3 +119,16 @@ class Report:
         if self.failure is not None:
             return 2
         return 1 if self.errors else 0
+
+    def __str__(self) -> str:
+        from gradlint.report import render
+
+        return render(self).rstrip("\n")
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from gradlint.report import render_html
+
+        return render_html(self)

@@ -1,0 +1,98 @@
+"""The last step of `check` and `probe`: the baseline, the format, and the exit status."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradlint.baseline import Baseline
+from gradlint.cli.streams import complain, is_terminal, tell, wants_color, write
+from gradlint.config import FILE_NAMES, Settings, UsageError
+from gradlint.finding import Report
+from gradlint.finishing import relative
+from gradlint.report import FOR_PEOPLE, render
+from gradlint.report.words import count
+
+
+@dataclass(frozen=True)
+class Output:
+    settings: Settings
+    file: Path | None = None
+    baseline: Baseline | None = None
+    write_baseline: Baseline | None = None  # as it was before the run
+    exit_zero: bool = False
+    color: str = "auto"
+    quiet: bool = False
+
+    @property
+    def format(self) -> str:
+        return self.settings.output_format
+
+
+def check_output_file(name: str) -> Path:
+    """Refuses, before any work is done, a file that the report must not replace. Raises UsageError."""
+    path = Path(os.path.abspath(name))
+    if os.path.isdir(path):
+        raise UsageError(f"--output-file: {name} is a folder")
+    if os.path.isfile(path) and (path.suffix.lower() in (".py", ".pyi", ".pyw", ".ipynb") or path.name in FILE_NAMES):
+        raise UsageError(f"--output-file: the report would overwrite {name}")
+    return path
+
+
+def emit(report: Report, output: Output) -> int:
+    """Writes the finished `report`, and gives the exit status. Raises UsageError if it cannot be written."""
+    for warning in report.warnings:
+        complain("warning", warning)
+    if output.write_baseline:
+        report = _record(report, output.write_baseline, output)
+    elif output.baseline:
+        report = output.baseline.hide(report)
+
+    for_people = output.format in FOR_PEOPLE
+    shown = False
+    if output.file:
+        text = render(report, output.format, color=output.color == "always")
+        save(output.file, text)
+    elif report.findings or report.failure is not None or not (output.quiet and for_people):
+        text = render(report, output.format, color=wants_color(sys.stdout, output.color))
+        write(sys.stdout, text if for_people else text.encode())
+        shown = for_people and is_terminal(sys.stdout) and is_terminal(sys.stderr)
+    if report.failure is not None and not shown:
+        complain("error", report.failure)
+    return 0 if output.exit_zero and report.exit_status == 1 else report.exit_status
+
+
+def _record(report: Report, old: Baseline, output: Output) -> Report:
+    name = relative(str(old.path))
+    if report.failure is not None:
+        complain("warning", f"the baseline {name} was not written, since the run failed")
+        return report
+    baseline = old.updated(report, output.settings)
+    save(baseline.path, baseline.dumps())
+    if not output.quiet:
+        tell(f"Wrote {count(len(baseline.entries), 'finding')} to {name}.")
+    return baseline.hide(report)
+
+
+def save(path: Path, text: str) -> None:
+    """Replaces a file in one step, so that a full disk or a second run never leaves half of one."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
+    try:
+        exists = os.path.exists(path)
+        if exists and not (path.is_file() and os.access(target.parent, os.W_OK) and path.parts[1] != "dev"):
+            path.write_bytes(text.encode())  # /dev/stdout, a pipe, or a file in a folder that is not ours
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(text.encode())
+            if exists:
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {relative(str(path))}: {error.strerror}") from error

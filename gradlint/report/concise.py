@@ -1,0 +1,20 @@
+"""One line a finding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.finding import Report
+from gradlint.report.full import run_details, run_summary
+from gradlint.report.style import Line
+from gradlint.report.words import place, summary
+
+
+def lines(report: Report) -> Iterator[Line]:
+    for finding in report.findings:
+        kind = f"{finding.severity}[{finding.rule}]"
+        yield [("bold", place(finding.location)), ("", ": "), (finding.severity, kind), ("", f" {finding.message}")]
+    if report.probe:
+        yield [("", f"Probed ({run_summary(report.probe)})")]
+        yield from run_details(report.probe)
+    yield from summary(report)

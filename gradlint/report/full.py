@@ -1,0 +1,71 @@
+"""The default format: each finding with its code, then what the run showed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from gradlint.finding import Finding, Probe, Report
+from gradlint.report.excerpt import ReadLine, excerpt, gutter_width
+from gradlint.report.parameters import table
+from gradlint.report.style import Line
+from gradlint.report.words import count, place, summary
+from gradlint.source.text import load
+
+_MOST_FILES = 10
+
+
+def lines(report: Report) -> Iterator[Line]:
+    source_of = cache(load)
+
+    def read(path: str, cell: int | None, number: int) -> str | None:
+        if report.lines:
+            return report.lines.get((path, cell, number))
+        source = source_of(path)
+        return source.line(number, cell) if source else None
+
+    for finding in report.findings:
+        yield from finding_lines(finding, read)
+        yield []
+    if report.probe:
+        yield from [[("bold", "Parameters"), ("", f" ({run_summary(report.probe)})")], *table(report.probe.parameters)]
+        yield from run_details(report.probe)
+    yield from summary(report)
+
+
+def finding_lines(finding: Finding, read: ReadLine) -> Iterator[Line]:
+    yield [(finding.severity, f"{finding.severity}[{finding.rule}]"), ("bold", f": {finding.message}")]
+    yield from excerpt(finding, read)
+    pad = " " * gutter_width(finding)
+    for heading, text in (("observed", finding.observed), ("help", finding.help)):
+        if text:
+            first, *rest = text.split("\n")
+            yield [("frame", f"{pad} = "), ("bold", heading), ("", f": {first}")]
+            yield from ([("", f"{pad}   {' ' * len(heading)}  {line}")] for line in rest)
+
+
+def run_summary(probe: Probe) -> str:
+    ending = {"timeout": ", timed out", "interrupted": ", interrupted", "crash": ", then the script crashed"}
+    return f"{probe.device}, {count(probe.steps, 'step')}{ending.get(probe.stopped, '')}"
+
+
+def run_details(probe: Probe) -> Iterator[Line]:
+    if probe.cuts:
+        yield [("bold", "Cuts that no finding blames")]
+    for cut in probe.cuts:
+        sources = ", ".join(cut.sources[:3]) + f" and {len(cut.sources) - 3} more" * (len(cut.sources) > 3)
+        yield [("", f"  {place(cut.location)}  {cut.operation}" + f"  (from {sources})" * bool(sources))]
+    yield from _files("Left as they were: the script's changes went to a scratch folder", probe.diverted)
+    yield from _files("Created by the script", probe.created)
+    for notice in probe.notices:
+        first, *rest = notice.split("\n")
+        yield [("warning", "notice"), ("", f": {first}")]
+        yield from ([("", f"  {line}")] for line in rest)
+
+
+def _files(heading: str, paths: Sequence[str]) -> Iterator[Line]:
+    if paths:
+        yield [("bold", heading)]
+    yield from ([("", f"  {path}")] for path in paths[:_MOST_FILES])
+    if len(paths) > _MOST_FILES:
+        yield [("", f"  and {len(paths) - _MOST_FILES:,} more, which the json format lists")]

@@ -1,0 +1,47 @@
+"""Phrases that several formats share."""
+
+from __future__ import annotations
+
+from gradlint import catalog
+from gradlint.finding import Finding, Location, Report
+from gradlint.report.style import Line
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def place(location: Location, column: bool = True) -> str:
+    cell = "" if location.cell is None else f"cell {location.cell}:"
+    return f"{location.path}:{cell}{location.line}" + f":{location.column}" * column
+
+
+def rule_name(code: str) -> str:
+    return catalog.rules()[code].name
+
+
+def story(finding: Finding) -> list[str]:
+    """What follows the message in a format that shows no code."""
+    lines = [f"{place(related.location)}: {related.label}" for related in finding.related]
+    lines += [f"observed: {finding.observed}"] * bool(finding.observed)
+    return lines + [f"help: {finding.help}"] * bool(finding.help)
+
+
+def summary(report: Report) -> list[Line]:
+    """The closing lines of the formats for people."""
+    errors, lines = len(report.errors), list[Line]()
+    counts = [count(errors, "error")] * bool(errors)
+    counts += [count(len(report.findings) - errors, "note")] * (len(report.findings) > errors)
+    hidden = f" ({count(report.baselined, 'finding')} in the baseline)" * bool(report.baselined)
+    if counts:
+        first = (report.errors or report.findings)[0].rule
+        advice = "says more" if first == "GRD001" else "shows a worked fix"
+        lines.append([("bold", ", ".join(counts)), ("", f"{hidden}. `gradlint explain {first}` {advice}.")])
+    elif report.failure is None:
+        files = f" in {count(len(report.files), 'file')}" * (bool(report.files) and report.probe is None)
+        lines.append([("good", f"No {'new ' * bool(hidden)}findings{files}"), ("", f"{hidden}.")])
+    if report.failure is not None:
+        cause, *rest = report.failure.rstrip().split("\n")
+        lines.append([("error", "gradlint failed"), ("bold", f": {cause}")])
+        lines += [[("", f"  {line.expandtabs(4)}")] for line in rest]
+    return lines

@@ -1,0 +1,80 @@
+"""A file as a list of logical lines: what a comment silences, and what a fingerprint is made of."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gradlint.source.lexer import Token, tokens
+from gradlint.source.text import Source
+
+_DEFINITION = re.compile(r"(?:async )?(?:def|class) (\w+)")
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A simple statement or the header of a compound one. Offsets are into `Source.text`."""
+
+    start: int
+    end: int
+    scope: str
+    code: str  # on one line, without comments; empty for a line that holds only a comment
+    comments: tuple[str, ...]
+
+
+def statements(source: Source) -> list[Statement]:
+    found = []
+    scopes: list[tuple[int, str]] = []
+    for line in _logical_lines(source.text):
+        start = source.text.rfind("\n", 0, line[0].start) + 1
+        code = _one_line(source.written, [token for token in line if token.kind != "comment"])
+        indent = len(source.text[start : line[0].start].expandtabs())
+        while code and scopes and scopes[-1][0] >= indent:
+            scopes.pop()
+        comments = tuple(source.text[token.start : token.end] for token in line if token.kind == "comment")
+        found.append(Statement(start, line[-1].end, ".".join(name for _, name in scopes), code, comments))
+        if definition := _DEFINITION.match(code):
+            scopes.append((indent, definition[1]))
+    return found
+
+
+def essence(code: str) -> str:
+    """`code` without what a formatter may change: spaces, parentheses, commas, quotes and the spelling of numbers.
+
+    Fingerprints are made of this, so a change to it reopens every alert that a code-scanning service holds.
+    """
+    pieces = []
+    for kind, start, end in tokens(code):
+        piece = code[start:end]
+        if kind == "string":
+            piece = re.sub(r"""[\s'"\\]""", "", piece)
+        elif kind == "number":
+            piece = re.sub(r"^0(?=\.)|\.0*(?!\d)|(?<=e)\+|_", "", piece.lower())
+        if piece not in ("(", ")", ","):
+            pieces.append(piece)
+    return " ".join(pieces)
+
+
+def _logical_lines(text: str) -> Iterator[list[Token]]:
+    line: list[Token] = []
+    depth = 0
+    for token in tokens(text):
+        if token.kind == "newline":
+            if line and not depth:
+                yield line
+                line = []
+        elif token.kind != "continuation":
+            depth = max(depth + (token.kind == "open") - (token.kind == "close"), 0)
+            line.append(token)
+    if line:
+        yield line
+
+
+def _one_line(text: str, line: list[Token]) -> str:
+    pieces = []
+    for before, token in zip([None, *line], line, strict=False):
+        if before and before.end < token.start and before.kind != "open" and token.kind != "close":
+            pieces.append(" ")
+        pieces.append(text[token.start : token.end])
+    return "".join(pieces)
