@@ -1,0 +1,165 @@
+"""A plain list or dict of layers or parameters to the container of torch.nn that registers them."""
+
+from __future__ import annotations
+
+import libcst as cst
+
+from gradlint.finding import Finding
+from gradlint.fixes.proofs import is_counter
+from gradlint.fixes.tree import NEW_KEYS, Edit, Fix, Tree, is_name
+
+# ModuleDict and ParameterDict store their items as attributes, and refuse a key that is one already.
+RESERVED_KEYS = frozenset(
+    """
+    T_destination add_module apply bfloat16 buffers call_super_init children clear compile copy cpu cuda double
+    dump_patches eval extra_repr float forward fromkeys get get_buffer get_extra_state get_parameter get_submodule half
+    ipu items keys load_state_dict modules mtia named_buffers named_children named_modules named_parameters parameters
+    pop popitem requires_grad_ set_extra_state set_submodule setdefault share_memory state_dict to to_empty train
+    training type update values xpu zero_grad
+    """.split()  # noqa: SIM905
+)
+_METHODS = {
+    "ModuleList": {"append", "extend", "insert"},
+    "ParameterList": {"append", "extend"},
+    "ModuleDict": {"items", "keys", "values"},
+    "ParameterDict": {"items", "keys", "values"},
+}
+_READERS = {f"builtins.{name}" for name in ("enumerate", "iter", "len", "list", "sorted", "tuple", "zip")}
+
+
+def register_container(tree: Tree, finding: Finding) -> Fix | None:
+    value = tree.right_side(finding.location)
+    if value is None or not finding.hints & {"all-modules", "all-parameters"}:
+        return None
+    target, shape = tree.only_target(value), _shape(tree, value)
+    if not isinstance(target, cst.Attribute) or shape is None or not _follows_base_init(tree, target):
+        return None
+    kind = ("Module" if "all-modules" in finding.hints else "Parameter") + shape
+    name = tree.spell(f"torch.nn.{kind}", value)
+    if name is None or not all(_keeps_working(tree, mention, kind) for mention in tree.mentions(target)):
+        return None
+    only_by_key = all(isinstance(tree.parent(mention), cst.Subscript) for mention in tree.mentions(target))
+    if kind == "ParameterDict" and not _is_empty(value) and not only_by_key:
+        return None  # it sorts the dict that it is given
+    warning = f"`{target.attr.value}` adds to the keys of state_dict(); {NEW_KEYS}"
+    if _is_empty(value) and "#" not in tree.code(value):
+        return Fix((tree.replace(value, f"{name}()"),), warning)
+    if isinstance(value, cst.Tuple) and value.lpar:
+        start, end = tree.span(value.lpar[-1])[0], tree.span(value.rpar[0])[1]
+        return Fix((Edit(start, start + 1, f"{name}(["), Edit(end - 1, end, "])")), warning)
+    if isinstance(value, cst.Tuple):
+        return Fix(tree.surround(value, f"{name}([", "])"), warning)
+    return Fix(tree.surround(value, f"{name}(", ")"), warning)
+
+
+def _is_empty(value: cst.BaseExpression) -> bool:
+    if isinstance(value, cst.Call):
+        return not value.args
+    return isinstance(value, cst.List | cst.Dict) and not value.elements
+
+
+def _shape(tree: Tree, value: cst.BaseExpression | None) -> str | None:
+    """`List` or `Dict`, if the value is a new container that torch's can take over."""
+    match value:
+        case cst.List() | cst.ListComp() | cst.Tuple(elements=[_, *_]):
+            return "List"
+        case cst.BinaryOperation(left=cst.List() | cst.ListComp(), operator=cst.Add() | cst.Multiply()):
+            return "List"
+        case cst.Call() if tree.qualified(value.func) in ("builtins.list", "builtins.tuple"):
+            return "List"
+        case cst.Call() if tree.qualified(value.func) in ("builtins.dict", "collections.OrderedDict"):
+            return "Dict" if all(item.keyword and _is_free(item.keyword.value) for item in value.args) else None
+        case cst.Dict():
+            keys = [item.key if isinstance(item, cst.DictElement) else None for item in value.elements]
+            return "Dict" if all(_is_key(tree, key) for key in keys) else None
+        case cst.DictComp():
+            return "Dict" if _is_key(tree, value.key) else None
+        case cst.Name() if len(targets := tree.targets(value)) == 1 and _is_finished(tree, value):
+            built = tree.assigned(targets[0])
+            return "List" if isinstance(built, cst.List | cst.ListComp) else None
+    return None
+
+
+def _is_finished(tree: Tree, name: cst.Name) -> bool:
+    """Whether a local list is done with: torch's container copies it, and would miss what is added later."""
+    function = tree.enclosing(name, cst.FunctionDef)
+    in_loop = tree.enclosing(name, cst.For) or tree.enclosing(name, cst.While)
+    return not in_loop and all(
+        tree.span(mention) < tree.span(name) and tree.enclosing(mention, cst.FunctionDef) is function
+        for mention in tree.mentions(name)
+    )
+
+
+def _is_free(key: str) -> bool:
+    return bool(key) and "." not in key and key not in RESERVED_KEYS and not key.startswith(("_", "register_"))
+
+
+def _is_key(tree: Tree, key: cst.BaseExpression | None) -> bool:
+    match key:
+        case cst.SimpleString(evaluated_value=str(text)):
+            return _is_free(text)
+        case cst.Call(args=[only]) if tree.qualified(key.func) == "builtins.str":
+            return is_counter(tree, only.value)
+        case cst.FormattedString():
+            text = ""
+            for part in key.parts:
+                if isinstance(part, cst.FormattedStringText):
+                    text += part.value
+                elif isinstance(part, cst.FormattedStringExpression) and not part.format_spec:
+                    text += "0" if is_counter(tree, part.expression) else "."
+                else:
+                    return False
+            return _is_free(text)
+    return False
+
+
+def _follows_base_init(tree: Tree, target: cst.Attribute) -> bool:
+    """A list can be set before `super().__init__()`; a module cannot."""
+    function = tree.enclosing(target, cst.FunctionDef)
+    if function is None or function.name.value != "__init__":
+        return True
+    return any(
+        node.attr.value == "__init__" and tree.span(function)[0] < tree.span(node)[0] < tree.span(target)[0]
+        for node in tree.every(cst.Attribute)
+    )
+
+
+def _keeps_working(tree: Tree, use: cst.BaseExpression, kind: str) -> bool:
+    """Whether torch's container does here what the plain one did. Handing it to other code counts as no."""
+    if (value := tree.assigned(use)) is not None:
+        return is_name(value, "None")
+    is_list = kind.endswith("List")
+    match parent := tree.parent(use):
+        case cst.For() | cst.CompFor():
+            return parent.iter is use
+        case cst.If() | cst.While() | cst.IfExp() | cst.Assert():
+            return parent.test is use
+        case cst.StarredElement() | cst.UnaryOperation(operator=cst.Not()):
+            return True
+        case cst.Comparison(comparisons=[cst.ComparisonTarget(operator=cst.Is() | cst.IsNot())]):
+            return True
+        case cst.ComparisonTarget(operator=cst.In() | cst.NotIn()):
+            return kind != "ParameterList"
+        case cst.Assign(targets=[cst.AssignTarget(target=cst.Tuple() | cst.List())]):
+            return True
+        case cst.AugAssign(operator=cst.AddAssign()):
+            return is_list and parent.target is use
+        case cst.Attribute():
+            return parent.attr.value in _METHODS[kind]
+        case cst.Subscript(slice=[only]):
+            return _item_keeps_working(tree, parent, only.slice, kind)
+        case cst.Arg() if isinstance(call := tree.parent(parent), cst.Call):
+            function = tree.qualified(call.func)
+            return parent.star == "*" or (
+                not parent.star and (function in _READERS or (is_list and function == "builtins.reversed"))
+            )
+    return False
+
+
+def _item_keeps_working(tree: Tree, item: cst.Subscript, index: cst.BaseSlice, kind: str) -> bool:
+    if isinstance(tree.parent(item), cst.Del):
+        return kind != "ParameterList"
+    stored = isinstance(tree.parent(item), cst.AssignTarget | cst.AnnAssign | cst.AugAssign)
+    if isinstance(index, cst.Index):
+        return kind.endswith("List") or not stored or _is_key(tree, index.value)
+    return not stored and _keeps_working(tree, item, kind)

@@ -1,0 +1,83 @@
+"""`nn.Parameter(x).to(d)` to `nn.Parameter(x.to(d))`."""
+
+from __future__ import annotations
+
+import libcst as cst
+
+from gradlint.finding import Finding
+from gradlint.fixes.proofs import is_number
+from gradlint.fixes.tree import NEW_KEYS, Fix, Tree, is_name, takes_attribute
+
+_WRAPPERS = ("torch.nn.Parameter", "torch.nn.parameter.Parameter", "torch.autograd.Variable")
+# Not `expand` or `repeat`: they tie values together, which would then train apart.
+_METHODS = {
+    *("to", "cuda", "cpu", "type", "type_as", "float", "double", "half", "bfloat16"),
+    *("contiguous", "flatten", "reshape", "squeeze", "unsqueeze", "view"),
+}
+
+
+def wrap_last(tree: Tree, finding: Finding) -> Fix | None:
+    whole = tree.right_side(finding.location)
+    if whole is None or (call := _wrapper(tree, whole)) is None or call is whole or not call.args:
+        return None
+    target, data = tree.only_target(whole), call.args[0]
+    if not isinstance(target, cst.Name | cst.Attribute) or data.star:
+        return None
+    if data.keyword and data.keyword.value != "data":
+        return None
+    if not all(_suits_a_leaf(tree, mention) for mention in tree.mentions(target)):
+        return None
+    (start, end), (call_start, call_end), (data_start, data_end) = map(tree.span, (whole, call, data.value))
+    text = tree.text
+    value = tree.code(data.value) if takes_attribute(data.value) else f"({tree.code(data.value)})"
+    inner = text[start:call_start] + value + text[call_end:end]
+    edit = tree.replace(whole, text[call_start:data_start] + inner + text[data_end:call_end])
+    if isinstance(target, cst.Attribute) and tree.qualified(call.func).endswith("Parameter"):
+        return Fix((edit,), f"`{target.attr.value}` adds to the keys of state_dict(); {NEW_KEYS}")
+    return Fix((edit,))
+
+
+def _wrapper(tree: Tree, node: cst.BaseExpression) -> cst.Call | None:
+    """The `nn.Parameter(...)` call under a chain of operations that can all move inside it."""
+    match node:
+        case cst.Call() if tree.qualified(node.func) in _WRAPPERS:
+            return node
+        case cst.Call(func=cst.Attribute() as method) if method.attr.value in _METHODS:
+            return _wrapper(tree, method.value)
+        case cst.UnaryOperation(operator=cst.Minus()):
+            return _wrapper(tree, node.expression)
+        case cst.BinaryOperation(operator=cst.Multiply() | cst.Divide() | cst.Add() | cst.Subtract()):
+            # The other side must be a number: a trainable one would lose its gradient inside the wrapper.
+            if is_number(tree, node.right):
+                return _wrapper(tree, node.left)
+            if is_number(tree, node.left):
+                return _wrapper(tree, node.right)
+    return None
+
+
+def _suits_a_leaf(tree: Tree, mention: cst.BaseExpression) -> bool:
+    """A parameter cannot be changed in place with gradients on, nor a module's be replaced by a plain tensor."""
+    if (value := tree.assigned(mention)) is not None:
+        if isinstance(mention, cst.Name) or is_name(value, "None"):
+            return True
+        return isinstance(value, cst.Call) and _wrapper(tree, value) is value
+    while isinstance(item := tree.parent(mention), cst.Subscript):
+        mention = item
+    match tree.parent(mention):
+        case cst.AugAssign(target=target):
+            writes = target is mention
+        case cst.AssignTarget():
+            writes = True
+        case cst.Attribute(attr=method):
+            writes = method.value.endswith("_") and method.value not in ("requires_grad_", "__class__")
+        case _:
+            writes = False
+    return not writes or any(_disables_grad(tree, outer) for outer in tree.ancestors(mention))
+
+
+def _disables_grad(tree: Tree, node: cst.CSTNode) -> bool:
+    if isinstance(node, cst.With):
+        contexts = [item.item for item in node.items]
+    else:
+        contexts = [item.decorator for item in node.decorators] if isinstance(node, cst.FunctionDef) else []
+    return any(tree.qualified(one.func if isinstance(one, cst.Call) else one) == "torch.no_grad" for one in contexts)

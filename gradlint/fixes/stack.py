@@ -1,0 +1,71 @@
+"""`torch.tensor([a, b])` to `torch.stack([a, b])`."""
+
+from __future__ import annotations
+
+import re
+
+import libcst as cst
+
+from gradlint.finding import Finding
+from gradlint.fixes.proofs import is_scalar
+from gradlint.fixes.tree import Edit, Fix, Tree, is_name, takes_attribute
+
+_CONSTRUCTORS = ("torch.tensor", "torch.as_tensor", "torch.Tensor", "torch.FloatTensor")
+_WHOLE_NUMBERS = re.compile(r"torch\.(u?int\d*|long|short|bool)")
+
+
+def stack_tensors(tree: Tree, finding: Finding) -> Fix | None:
+    call = tree.call_to(finding.location, *_CONSTRUCTORS)
+    if "all-tensors" not in finding.hints or call is None or not call.args:
+        return None
+    data = call.args[0]
+    stack, conversion = tree.spell("torch.stack", call), _conversion(tree, call)
+    if data.keyword or data.star or stack is None or conversion is None:
+        return None
+    end = tree.span(call)[1]
+    edits = [tree.replace(call.func, stack), *_as_scalars(tree, data.value), Edit(end, end, conversion)]
+    if len(call.args) > 1:
+        options = Edit(tree.span(data)[1], tree.span(call.args[-1])[1], "")
+        if "#" in tree.text[options.start : options.end]:
+            return None
+        edits.append(options)
+    literal = isinstance(data.value, cst.List | cst.Tuple)
+    return Fix(tuple(edits), "" if literal else "torch.stack raises on an empty list; check that this one never is")
+
+
+def _conversion(tree: Tree, call: cst.Call) -> str | None:
+    """What must follow the call to keep its dtype and device; None if that cannot be said."""
+    function, options = tree.qualified(call.func), call.args[1:]
+    if function == "torch.FloatTensor":
+        return None if options else ".float()"
+    if function == "torch.Tensor":
+        default = tree.spell("torch.get_default_dtype", call)
+        return None if options or not default else f".to({default}())"
+    kept = []
+    for option in options:
+        if is_name(option.keyword, "dtype", "device") and not _WHOLE_NUMBERS.fullmatch(tree.qualified(option.value)):
+            kept.append(tree.code(option))
+        elif not (is_name(option.keyword, "requires_grad") and is_name(option.value, "True")):
+            return None
+    return f".to({', '.join(kept)})" if kept else ""
+
+
+def _as_scalars(tree: Tree, data: cst.BaseExpression) -> list[Edit]:
+    """The constructors take a tensor of one element, whatever its shape, for a number; `stack` keeps that shape."""
+    if isinstance(data, cst.ListComp):
+        items = [data.elt]
+    elif isinstance(data, cst.List | cst.Tuple) and all(isinstance(item, cst.Element) for item in data.elements):
+        items = [item.value for item in data.elements]
+    elif takes_attribute(data) or isinstance(data, cst.List | cst.BinaryOperation):
+        return [*tree.surround(data, "[item.reshape(()) for item in ", "]")]
+    else:
+        return [*tree.surround(data, "[item.reshape(()) for item in (", ")]")]
+    edits: list[Edit] = []
+    for item in items:
+        if is_scalar(tree, item):
+            continue
+        if takes_attribute(item):
+            edits.append(tree.surround(item, "", ".reshape(())")[1])
+        else:
+            edits += tree.surround(item, "(", ").reshape(())")
+    return edits
