@@ -9,15 +9,19 @@ TYPE_CHECKING = False  # importing `typing` for it would slow down the start of 
 if TYPE_CHECKING:
     from gradlint.checking import check
     from gradlint.finding import Finding, Location, Report
+    from gradlint.runtime.watch import watch
+    from gradlint.testing import assert_trains
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "Location", "Report", "check"]
+__all__ = ["Finding", "Location", "Report", "assert_trains", "check", "watch"]
 
 _HOMES = {
     "Finding": "finding",
     "Location": "finding",
     "Report": "finding",
+    "assert_trains": "testing",
     "check": "checking",
+    "watch": "runtime.watch",
 }
 
 if not TYPE_CHECKING:

@@ -87,10 +87,10 @@ class Baseline:
         for any_scope in (False, True):
             for position, entry in enumerate(found):
                 candidates = [] if position in pairs else unused[entry.key]
-                index = next((i for i in candidates if any_scope or self.entries[i].scope == entry.scope), None)
-                if index is not None:
-                    candidates.remove(index)
-                    pairs[position] = index
+                match = next((i for i in candidates if any_scope or self.entries[i].scope == entry.scope), None)
+                if match is not None:
+                    candidates.remove(match)
+                    pairs[position] = match
         return pairs
 
 

@@ -15,6 +15,7 @@ from gradlint.config import Settings
 from gradlint.finding import Finding, Location, Probe, Related, Report
 from gradlint.report.excerpt import shown_lines
 from gradlint.report.words import place
+from gradlint.source.discovery import project_of
 from gradlint.source.selection import UNREADABLE
 from gradlint.source.statements import Statement, essence, statements
 from gradlint.source.suppressions import Suppressions
@@ -101,7 +102,7 @@ class _File:
         return [f"{place(_relative_location(at), column=False)}: {problem}" for at, problem in places]
 
     def statement_at(self, location: Location) -> Statement | None:
-        offset = self.source and self.source.offset(location.line, location.column, location.cell)
+        offset = self.source.offset(location.line, location.column, location.cell) if self.source else None
         if offset is None:
             return None
         index = bisect_right(self.statements, offset, key=lambda statement: statement.start) - 1
@@ -123,8 +124,7 @@ class _File:
 
     def name_in_project(self, settings: Settings) -> str:
         """The path from the top of the repository, so that it is the same from any working directory."""
-        top = next((folder for folder in self.path.parents if os.path.exists(folder / ".git")), None)
-        return relative(str(self.path), top or settings.root)
+        return relative(str(self.path), project_of(self.path.parent) or settings.root)
 
 
 class _Files(dict[str, _File]):

@@ -54,7 +54,7 @@ class _Group(click.Group):
             from gradlint.checking import describe_crash
 
             complain("error", describe_crash(error))
-        ctx.exit(2)
+        raise click.exceptions.Exit(2)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -13,6 +13,8 @@ from gradlint.baseline import read_baseline
 from gradlint.cli.output import Output, check_output_file
 from gradlint.config import KEYS, UsageError, load_settings
 from gradlint.report import FORMATS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def comma_separated(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
@@ -31,7 +33,7 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
     return ignores if values else None
 
 
-def list_option(name: str, metavar: str, text: str) -> Any:
+def list_option(name: str, metavar: str, text: str) -> Callable[[Command], Command]:
     return click.option(name, metavar=metavar, multiple=True, callback=comma_separated, help=text)
 
 

@@ -26,6 +26,7 @@ class Output:
     exit_zero: bool = False
     color: str = "auto"
     quiet: bool = False
+    to_stderr: bool = False  # when standard output is taken by fixed code
 
     @property
     def format(self) -> str:
@@ -57,9 +58,10 @@ def emit(report: Report, output: Output) -> int:
         text = render(report, output.format, color=output.color == "always")
         save(output.file, text)
     elif report.findings or report.failure is not None or not (output.quiet and for_people):
-        text = render(report, output.format, color=wants_color(sys.stdout, output.color))
-        write(sys.stdout, text if for_people else text.encode())
-        shown = for_people and is_terminal(sys.stdout) and is_terminal(sys.stderr)
+        stream = sys.stderr if output.to_stderr else sys.stdout
+        text = render(report, output.format, color=wants_color(stream, output.color))
+        write(stream, text if for_people else text.encode())
+        shown = for_people and (output.to_stderr or (is_terminal(sys.stdout) and is_terminal(sys.stderr)))
     if report.failure is not None and not shown:
         complain("error", report.failure)
     return 0 if output.exit_zero and report.exit_status == 1 else report.exit_status

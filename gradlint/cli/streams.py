@@ -7,7 +7,7 @@ import sys
 from typing import Literal, TextIO
 
 from gradlint.config import UsageError
-from gradlint.report.style import Line, to_terminal
+from gradlint.report.style import Line, indented, to_terminal
 
 
 def wants_color(stream: TextIO | None, choice: str = "auto") -> bool:
@@ -40,8 +40,7 @@ def write(stream: TextIO | None, text: str | bytes) -> None:
 
 def complain(kind: Literal["error", "warning"], message: str) -> None:
     first, *rest = message.rstrip().split("\n")
-    lines: list[Line] = [[(kind, kind), ("", f": {first}")]]
-    lines += [[("", f"  {line}")] for line in rest]
+    lines: list[Line] = [[(kind, kind), ("", f": {first}")], *indented(rest)]
     write(sys.stderr, to_terminal(lines, wants_color(sys.stderr)))
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from gradlint.finding import Finding, Probe, Report
 from gradlint.report.excerpt import ReadLine, excerpt, gutter_width
 from gradlint.report.parameters import table
-from gradlint.report.style import Line
+from gradlint.report.style import Line, indented
 from gradlint.report.words import count, place, summary
 from gradlint.source.text import load
 
@@ -28,7 +28,8 @@ def lines(report: Report) -> Iterator[Line]:
         yield from finding_lines(finding, read)
         yield []
     if report.probe:
-        yield from [[("bold", "Parameters"), ("", f" ({run_summary(report.probe)})")], *table(report.probe.parameters)]
+        yield [("bold", "Parameters"), ("", f" ({run_summary(report.probe)})")]
+        yield from table(report.probe.parameters)
         yield from run_details(report.probe)
     yield from summary(report)
 
@@ -41,7 +42,7 @@ def finding_lines(finding: Finding, read: ReadLine) -> Iterator[Line]:
         if text:
             first, *rest = text.split("\n")
             yield [("frame", f"{pad} = "), ("bold", heading), ("", f": {first}")]
-            yield from ([("", f"{pad}   {' ' * len(heading)}  {line}")] for line in rest)
+            yield from indented(rest, len(pad) + len(heading) + 5)
 
 
 def run_summary(probe: Probe) -> str:
@@ -60,12 +61,12 @@ def run_details(probe: Probe) -> Iterator[Line]:
     for notice in probe.notices:
         first, *rest = notice.split("\n")
         yield [("warning", "notice"), ("", f": {first}")]
-        yield from ([("", f"  {line}")] for line in rest)
+        yield from indented(rest)
 
 
 def _files(heading: str, paths: Sequence[str]) -> Iterator[Line]:
     if paths:
         yield [("bold", heading)]
-    yield from ([("", f"  {path}")] for path in paths[:_MOST_FILES])
+    yield from indented(paths[:_MOST_FILES])
     if len(paths) > _MOST_FILES:
         yield [("", f"  and {len(paths) - _MOST_FILES:,} more, which the json format lists")]

@@ -37,6 +37,10 @@ def width(text: str) -> int:
     )
 
 
+def indented(texts: Iterable[str], columns: int = 2) -> list[Line]:
+    return [[("", " " * columns + text.expandtabs(4))] for text in texts]
+
+
 def to_terminal(lines: Iterable[Line], color: bool) -> str:
     def paint(style: Style, text: str) -> str:
         return f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if color and style and text else text

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 from gradlint import catalog
 from gradlint.finding import Finding, Location, Report
-from gradlint.report.style import Line
+from gradlint.report.style import Line, indented
 
 
 def count(number: int, noun: str) -> str:
@@ -14,6 +17,14 @@ def count(number: int, noun: str) -> str:
 def place(location: Location, column: bool = True) -> str:
     cell = "" if location.cell is None else f"cell {location.cell}:"
     return f"{location.path}:{cell}{location.line}" + f":{location.column}" * column
+
+
+def from_checkout(path: str, variable: str) -> str:
+    """`path` from the checkout that a CI service names in `variable`, as a job may run in a folder below it."""
+    checkout, absolute = os.environ.get(variable), Path(os.path.abspath(path))
+    if checkout and absolute.is_relative_to(top := os.path.realpath(checkout)):
+        return absolute.relative_to(top).as_posix()
+    return path
 
 
 def rule_name(code: str) -> str:
@@ -43,5 +54,5 @@ def summary(report: Report) -> list[Line]:
     if report.failure is not None:
         cause, *rest = report.failure.rstrip().split("\n")
         lines.append([("error", "gradlint failed"), ("bold", f": {cause}")])
-        lines += [[("", f"  {line.expandtabs(4)}")] for line in rest]
+        lines += indented(rest)
     return lines

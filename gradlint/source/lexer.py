@@ -45,25 +45,48 @@ def tokens(text: str, start: int = 0) -> Iterator[Token]:
         yield Token(kind, match.start(), start)
 
 
-def is_template(prefix: str) -> bool:
+def fields(text: str, string: Token) -> Iterator[Token]:
+    """The tokens of the code in an f-string or a t-string, each field in its braces. Another string has none."""
+    opening = _TOKEN.match(text, string.start)
+    spans: list[tuple[int, int]] = []
+    if opening:
+        _string_end(text, opening, spans)
+    for start, end in spans:
+        depth = 0
+        for token in tokens(text, start):
+            if token.start >= end:
+                break
+            depth += (token.kind == "open") - (token.kind == "close")
+            yield token
+        yield from [Token("close", end, end)] * depth
+
+
+def _is_template(prefix: str) -> bool:
     """Whether a string with this prefix holds code."""
     return any(letter in "ftFT" for letter in prefix)
 
 
-def _string_end(text: str, opening: re.Match[str]) -> int:
-    plain_end = _plain_end(text, opening)
-    if not is_template(opening["prefix"]):
-        return plain_end
+def _string_end(text: str, opening: re.Match[str], spans: list[tuple[int, int]] | None = None) -> int:
+    """Where the string ends. `spans` collects where the code of each of its own fields starts and ends."""
+    if not _is_template(opening["prefix"]):
+        return _plain_end(text, opening)
     # Each entry is a quote (in a string's text), ":" (in a format spec) or "{" and "(" (in a field's code).
     stack, at = [opening["quote"]], opening.end()
+    field: tuple[int, int] | None = None  # the outermost open one: its start, and its place in the stack
     while stack:
+        if field and (len(stack) <= field[1] or stack[field[1]] == ":"):
+            if spans is not None:
+                spans.append((field[0], at))
+            field = None
         in_code = stack[-1] in "{("
         match = (_TOKEN if in_code else _IN_TEMPLATE).search(text, at)
         if match is None:
+            if field and spans is not None:
+                spans.append((field[0], len(text)))
             return len(text)
         at, piece = match.end(), match[0]
         if in_code:
-            if match.lastgroup == "string" and is_template(match["prefix"]):
+            if match.lastgroup == "string" and _is_template(match["prefix"]):
                 stack.append(match["quote"])
             elif match.lastgroup == "string":
                 at = _plain_end(text, match)
@@ -74,6 +97,7 @@ def _string_end(text: str, opening: re.Match[str]) -> int:
             elif piece == ":" and stack[-1] == "{":
                 stack[-1] = ":"
         elif piece == "{" or (piece == "{{" and stack[-1] == ":"):
+            field = field or (match.start(), len(stack))
             stack.append("{")
             at = match.start() + 1
         elif stack[-1] == ":":

@@ -20,11 +20,11 @@ class UnknownRule(ValueError):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A question that offers the closest of `choices`, or nothing if none is close."""
     from difflib import SequenceMatcher
-    from os.path import commonprefix
 
     def closeness(choice: str) -> tuple[float, int]:
         ratio = SequenceMatcher(None, word[:100], choice).ratio()
-        return max(ratio, 0.7 * (len(word) > 2 and word in choice)), len(commonprefix([word, choice]))
+        shared = sum(word[:length] == choice[:length] for length in range(len(choice)))
+        return max(ratio, 0.7 * (len(word) > 2 and word in choice)), shared
 
     best = max(choices, key=closeness, default=None)
     return f"did you mean `{best}`?" if best is not None and closeness(best)[0] >= 0.6 else ""

@@ -28,7 +28,8 @@ def statements(source: Source) -> list[Statement]:
     scopes: list[tuple[int, str]] = []
     for line in _logical_lines(source.text):
         start = source.text.rfind("\n", 0, line[0].start) + 1
-        code = _one_line(source.written, [token for token in line if token.kind != "comment"])
+        code = _one_line(source.text, [token for token in line if token.kind != "comment"])
+        code = code.removeprefix("0; ")  # what is left of `%time`
         indent = len(source.text[start : line[0].start].expandtabs())
         while code and scopes and scopes[-1][0] >= indent:
             scopes.pop()

@@ -1,0 +1,91 @@
+"""SARIF 2.1.0, for GitHub code scanning and other viewers."""
+
+from __future__ import annotations
+
+import os
+import re
+from urllib.parse import quote
+
+from gradlint import __version__, catalog
+from gradlint.finding import Finding, Location, Report
+from gradlint.report.json import dumps
+from gradlint.report.words import from_checkout, place
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+
+
+def render(report: Report) -> str:
+    codes = sorted({finding.rule for finding in report.findings})
+    notifications = [("note", notice) for notice in report.probe.notices] if report.probe else []
+    notifications += [("error", report.failure)] if report.failure is not None else []
+    invocation = {
+        "executionSuccessful": report.failure is None,
+        "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notifications],
+    }
+    rules = [_rule(catalog.rules()[code]) for code in codes]
+    run = {
+        "tool": {"driver": {"name": "gradlint", "version": __version__, "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [invocation],
+        "results": [_result(finding, codes.index(finding.rule)) for finding in report.findings],
+    }
+    return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _rule(rule: catalog.Rule) -> dict[str, object]:
+    return {
+        "id": rule.code,
+        "name": rule.name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": f"{rule.summary}."},
+        "help": {"text": rule.help, "markdown": rule.page},
+        "properties": {"tags": ["correctness"]},
+    }
+
+
+def _result(finding: Finding, rule_index: int) -> dict[str, object]:
+    at = finding.location
+    related = list(enumerate(dict.fromkeys(finding.related), 1))
+    lines = [_text(finding.message + f" ({place(at)})" * (at.cell is not None))]
+    # GitHub shows a related location only where the message links to it.
+    lines += [
+        f"[{_text(place(item.location, column=False))}]({number}): {_text(item.label)}" for number, item in related
+    ]
+    lines += [
+        _text(f"{name}: {text}") for name, text in (("observed", finding.observed), ("help", finding.help)) if text
+    ]
+    return {
+        "ruleId": finding.rule,
+        "ruleIndex": rule_index,
+        "level": finding.severity,
+        "message": {"text": "\n".join(lines)},
+        "locations": [_location(at)],
+        "relatedLocations": [
+            {"id": number, "message": _message(item.label), **_location(item.location)} for number, item in related
+        ],
+        "partialFingerprints": {"gradlint/v1": finding.fingerprint},
+        "properties": {"evidence": finding.evidence, "victims": finding.victims},
+    }
+
+
+def _location(at: Location) -> dict[str, object]:
+    artifact = {"uri": quote(os.fsencode(from_checkout(at.path, "GITHUB_WORKSPACE")))}
+    region = {"startLine": at.line, "startColumn": at.column, "endLine": at.end_line, "endColumn": at.end_column}
+    if at.cell is None:
+        return {"physicalLocation": {"artifactLocation": artifact, "region": region}}
+    # A region is a place in the file, which for a notebook is JSON.
+    return {
+        "physicalLocation": {"artifactLocation": artifact, "region": {"startLine": 1}},
+        "properties": {"cell": at.cell, **region},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    return {"text": _text(text)}
+
+
+def _text(text: str) -> str:
+    """`text` such that a viewer finds neither a link nor a placeholder in it."""
+    return (
+        re.sub(r"[\[\]]", r"\\\g<0>", re.sub(r"\\(?=\\*[\[\]])", r"\\\\", text)).replace("{", "{{").replace("}", "}}")
+    )

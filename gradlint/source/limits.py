@@ -1,0 +1,131 @@
+"""How large and how deep a file may be. libcst's parser recurses in native code, and too deep a tree is a segfault."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from gradlint.source.lexer import Token, fields, tokens
+
+MOST_CODE = 2 * 2**20  # characters
+MOST_NOTEBOOK = 256 * 2**20  # bytes, with the outputs
+MOST_BRACKETS = 200  # Python's own limit
+MOST_OPERATORS = 2000
+MOST_BRANCHES = 1000
+
+_PROSE = re.compile(
+    r"""(\#[^\n]*+
+      | '''(?:[^\\']++|\\.|'(?!''))*+''' | \"\"\"(?:[^\\"]++|\\.|"(?!""))*+\"\"\"
+      | '(?:[^\\'\n]++|\\.)*+'? | "(?:[^\\"\n]++|\\.)*+"?)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ROUND = bytes.maketrans(b"[{]}", b"(())")
+_KEYWORDS = {"and", "or", "not", "if", "for", "lambda", "await", "yield", "as"}
+
+
+def too_deep(text: str) -> tuple[int, str] | None:
+    """The offset at which `text` passes a limit of nesting, and which limit."""
+    if _plainly_shallow(text):
+        return None
+    return _deep_branches(text) or _deep_expression(text)
+
+
+def _plainly_shallow(text: str) -> bool:
+    """True of nearly every real file, and found at the speed of `re`: no statement is long enough to pass a limit."""
+    if text.count("elif") > MOST_BRANCHES:
+        return False
+    parts = _PROSE.split(text)
+    for index in [index for index in range(1, len(parts), 2) if len(parts[index]) > MOST_BRACKETS]:
+        if parts[index - 1][-2:].lower().rstrip("r").endswith(("f", "t")):
+            literal = parts[index]
+            if len(literal) > MOST_OPERATORS or sum(map(literal.count, "([{")) > MOST_BRACKETS:
+                return False
+    code = "s".join(parts[::2]).replace("\\\n", "").encode("utf-8", "replace").translate(_ROUND, b" \t")
+    depth = size = brackets = 0
+    for line in code.split():
+        opened = line.count(40)
+        depth, size, brackets = depth + opened - line.count(41), size + len(line), brackets + opened
+        if size > MOST_OPERATORS or brackets > MOST_BRACKETS:
+            return False
+        if depth <= 0:
+            depth = size = brackets = 0
+    return True
+
+
+def _deep_branches(text: str) -> tuple[int, str] | None:
+    if text.count("elif") <= MOST_BRANCHES:
+        return None
+    chains: list[int] = []  # the indent of each `elif` that the current line lies behind
+    depth, line_start = 0, 0
+    for kind, start, end in tokens(text):
+        depth = max(depth + (kind == "open") - (kind == "close"), 0)
+        if kind == "newline" and not depth:
+            line_start = end
+        elif line_start >= 0 and kind != "comment":
+            indent, word, line_start = start - line_start, text[start:end], -1
+            while chains and chains[-1] >= indent + (word in ("elif", "else")):
+                chains.pop()
+            if word == "elif":
+                chains.append(indent)
+                if len(chains) > MOST_BRANCHES:
+                    return start, f"more than {MOST_BRANCHES:,} `elif` branches in one chain"
+    return None
+
+
+@dataclass
+class _Level:
+    """An upper bound for the height of the tree inside one pair of brackets."""
+
+    finished: int = 0  # of the items before the last comma
+    operators: int = 0  # in this item
+    operand: int = 0  # of the operand that is being read: each `.name`, call and index adds one
+    tallest: int = 0  # of this item's operands
+    lambdas: int = 0  # whose parameters are being read, so that a comma does not end the item
+
+    @property
+    def height(self) -> int:
+        return max(self.finished, self.operators + max(self.tallest, self.operand))
+
+    def add_operator(self) -> None:
+        self.operators, self.tallest, self.operand = self.operators + 1, max(self.tallest, self.operand), 0
+
+
+def _deep_expression(text: str) -> tuple[int, str] | None:
+    levels = [_Level()]
+    readers = [tokens(text)]  # the fields of an f-string are read as code in brackets
+    last = Token("newline", 0, 0)
+    while readers:
+        token = next(readers[-1], None)
+        if token is None:
+            readers.pop()
+            continue
+        kind, start, end = token
+        level, piece = levels[-1], text[start:end]
+        if kind == "comment" or (kind == "newline" and len(levels) > 1):
+            continue
+        if kind == "open":
+            levels.append(_Level())
+        elif kind == "close" and len(levels) > 1:
+            inner = levels.pop().height
+            levels[-1].operand = max(levels[-1].operand, inner) + 1
+        elif kind == "newline" or (piece in (",", ";") and not level.lambdas):
+            levels[-1] = _Level(finished=0 if kind == "newline" else level.height)
+        elif piece == "." or kind == last.kind == "string":
+            level.operand += 1
+        elif piece == ":":
+            level.lambdas -= bool(level.lambdas)
+        elif piece in _KEYWORDS or (kind == "operator" and piece not in ",=" and not _is_doubled(text, last, token)):
+            level.add_operator()
+            level.lambdas += piece == "lambda"
+        if kind == "string" and "{" in piece:
+            readers.append(fields(text, token))
+        if len(levels) > MOST_BRACKETS + 1:
+            return start, f"brackets are nested more than {MOST_BRACKETS} deep"
+        if levels[-1].height > MOST_OPERATORS:
+            return start, f"an expression chains more than {MOST_OPERATORS:,} operators, calls or strings"
+        last = last if kind == "continuation" else token
+    return None
+
+
+def _is_doubled(text: str, last: Token, token: Token) -> bool:
+    return last.end == token.start and text[last.start : token.end] in ("**", "//", "<<", ">>")
