@@ -1,0 +1,120 @@
+"""The state of one run of the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gradlint.flow.project import File, Project
+from gradlint.flow.trace import Iteration, Path, Trace
+from gradlint.flow.values import (
+    MISSING,
+    Cut,
+    Function,
+    Instance,
+    Kind,
+    Leaf,
+    Mutable,
+    Scope,
+    Site,
+    Tensor,
+    Value,
+)
+from gradlint.source import ir
+
+Changes = dict[tuple[Mutable, object], Value]
+
+
+class OutOfFuel(Exception):
+    """The run has taken all the steps that it may. Steps, not seconds, so that the result is always the same."""
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    scope: Scope
+    function: Function | None = None
+    receiver: Value | None = None
+    statement: ir.Spanned = field(default_factory=lambda: ir.Spanned(0, 0))
+    results: list[Value] = field(default_factory=list)
+    yielded: list[Value] = field(default_factory=list)
+    on_yield: Callable[[Value], bool] | None = None  # runs the body of a `with`; false stops the function
+    returned: list[Changes] = field(default_factory=list)  # by branches that have returned
+    jumped: list[Changes] = field(default_factory=list)  # by branches that have left this iteration
+    left_early: bool = False
+
+    @property
+    def site(self) -> Site:
+        return Site(self.scope.file, self.statement.start, self.statement.end)
+
+
+@dataclass(eq=False)
+class Region:
+    """A stretch without gradient. Its cuts are blamed on the statements of the frame that opened it."""
+
+    site: Site
+    frame: Frame
+    rule: str = "GRD305"
+    how: str = "no_grad"
+    cut: Cut | None = None
+
+
+class Run:
+    """A `thorough` run goes round each loop more than once. A quick one only finds what to look at again."""
+
+    def __init__(self, project: Project, file: File, *, whole_program: bool, thorough: bool, fuel: int) -> None:
+        self.project = project
+        self.file = file
+        self.thorough = thorough
+        self.fuel = fuel
+        self.trace = Trace(whole_program)
+        self.clock = 1
+        self.frame = Frame(Scope(file, None, 0))
+        self.stack: list[Frame] = []
+        self.scopes: dict[str, Scope] = {}
+        self.executed: set[ir.Function] = set()
+        self.region: Region | None = None
+        self.journal: Changes = {}  # the old content of the slots that this branch has changed
+        self.path: Path = ()
+        self.assumed: dict[Value, bool] = {}
+        self.loops: tuple[Iteration, ...] = ()
+        self.repeats = 1  # the product of the iterations of the loops that are running
+        self.widening = 0  # when the innermost iteration began that stands for any number of them
+        self.building: Instance | None = None  # the innermost object in `__init__`
+        self.calling: Instance | None = None  # the innermost module being called
+        self.training = False  # set-up is over
+        self.last_step = 0
+        self.blank = Tensor("constant", (), 0, 0, Kind.MAYBE, None, 0)
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def site(self, node: ir.Spanned) -> Site:
+        return Site(self.frame.scope.file, node.start, node.end)
+
+    def store(self, holder: Mutable, key: object, value: Value) -> None:
+        if self.path and holder.born < self.path[-1]:
+            self.journal.setdefault((holder, key), holder.slots.get(key, MISSING))
+        if value is MISSING:
+            holder.slots.pop(key, None)
+        else:
+            holder.slots[key] = value
+
+    def undecided_since(self, born: int) -> bool:
+        """Whether what happens now to something of that age may also not happen."""
+        return bool(self.path) and born < self.path[-1]
+
+    def new_leaf(self, kind: Literal["layer", "parameter", "bare", "phantom"], site: Site | None) -> Leaf:
+        leaves = self.trace.leaves
+        bit = 2 << len(leaves)
+        tensor = Tensor("leaf", (), bit, 0, Kind.TENSOR, site, self.tick())
+        tensor.alias = bit
+        leaf = Leaf(bit, kind, site, tensor.born, tensor, in_init=self.building is not None, in_forward=self.calling)
+        leaves.append(leaf)
+        return leaf
+
+    def new_cut(self, rule: str, how: str, site: Site, source: Tensor, leaves: int) -> Cut:
+        cuts = self.trace.cuts
+        cuts.append(Cut(4 << len(cuts), rule, how, site, leaves, source, self.frame.site, self.tick()))
+        return cuts[-1]

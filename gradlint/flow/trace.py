@@ -1,0 +1,134 @@
+"""What a run of the interpreter found out. The checks read this, and never the syntax tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gradlint.flow.values import Cut, Instance, Leaf, Optimizer, Site, Tensor
+
+# The undecided branches that an event lies in, outermost first, each as the time at which its arm began.
+Path = tuple[int, ...]
+
+
+class Iteration(NamedTuple):
+    loop_began: int
+    began: int
+
+
+@dataclass(eq=False)
+class Sink:
+    """Something is differentiated; or, unless `certain`, it is returned to a caller who may do so."""
+
+    loss: Tensor
+    site: Site
+    time: int
+    path: Path
+    loops: tuple[Iteration, ...]
+    certain: bool = True
+    inputs: int | None = None  # the trainables asked for, if not all
+    accumulates: bool = True  # it fills `.grad`, as `autograd.grad` does not
+    retains: bool = False
+
+    @property
+    def feeds(self) -> int:
+        return self.loss.live if self.inputs is None else self.loss.live & self.inputs
+
+
+@dataclass(eq=False)
+class Step:
+    """An optimizer's step or, without one, an update by hand."""
+
+    optimizer: Optimizer | None
+    leaves: int
+    site: Site
+    time: int
+    path: Path
+
+
+@dataclass(eq=False)
+class Clear:
+    """`zero_grad()`."""
+
+    leaves: int
+    site: Site
+    time: int
+    path: Path
+
+
+class Kept(NamedTuple):
+    """A tensor that is not a leaf, put where a parameter belongs."""
+
+    tensor: Tensor
+    name: str
+    owner: Instance | None  # None for an optimizer
+    site: Site
+
+
+class Spent(NamedTuple):
+    """An iterator of parameters that was used up before an optimizer got it."""
+
+    leaves: int
+    made: Site | None
+    optimizer: Optimizer
+
+
+class Replacement(NamedTuple):
+    old: int
+    new: int
+    site: Site
+    time: int
+
+
+class Overwrite(NamedTuple):
+    old: Tensor
+    site: Site
+    time: int
+    path: Path
+
+
+class Dropped(NamedTuple):
+    """A statement whose only result is thrown away."""
+
+    tensor: Tensor
+    site: Site
+    function: str | None  # the autograd.Function, if it is one
+
+
+@dataclass(eq=False)
+class Trace:
+    whole_program: bool  # it began at the top of a script, so that no caller is unseen
+    complete: bool = True  # it was not cut short
+    leaves: list[Leaf] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)
+    modules: list[Instance] = field(default_factory=list)
+    optimizers: list[Optimizer] = field(default_factory=list)
+    events: list[Sink | Step | Clear] = field(default_factory=list)
+    sinks: list[Sink] = field(default_factory=list)
+    escaped: int = 0  # trainables that unseen code may train
+    set_by_hand: int = 0  # trainables whose `.grad` is assigned
+    kept: list[Kept] = field(default_factory=list)
+    spent: list[Spent] = field(default_factory=list)
+    replacements: list[Replacement] = field(default_factory=list)
+    overwrites: list[Overwrite] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    losses: list[Tensor] = field(default_factory=list)  # results of loss functions
+    late_uses: list[Tensor] = field(default_factory=list)  # operations on a tensor from before a step
+    forced: list[Tensor] = field(default_factory=list)  # tensors on which requires_grad was set
+    subject: Instance | None = None  # the object under analysis, where there is no script
+    exposed: int = 0  # trainables that the subject's methods hand out
+
+    def members(self, mask: int) -> Iterator[Leaf]:
+        """The trainables in a set, oldest first."""
+        return (self.leaves[index - 1] for index in _indices(mask & ~1))
+
+    def cuts_in(self, mask: int) -> Iterator[Cut]:
+        return (self.cuts[index - 2] for index in _indices(mask & ~3))
+
+
+def _indices(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest

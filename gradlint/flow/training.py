@@ -1,0 +1,248 @@
+"""Optimizers, backward passes and gradients."""
+
+from __future__ import annotations
+
+from gradlint.flow import branches, calls, containers, graph, modules
+from gradlint.flow.run import Run
+from gradlint.flow.trace import Clear, Kept, Sink, Spent, Step
+from gradlint.flow.values import (
+    ANY_KEY,
+    FROM_GRAD,
+    MARKS,
+    NONE,
+    OUTSIDE,
+    SPENT,
+    Call,
+    Dictionary,
+    Instance,
+    Kind,
+    Optimizer,
+    Sequence,
+    Site,
+    Tensor,
+    Union,
+    Unknown,
+    Value,
+    is_none,
+    is_true,
+)
+
+
+def sink(run: Run, loss: Tensor, site: Site, *, certain: bool = True) -> Sink:
+    event = Sink(loss, site, run.tick(), run.path, run.loops, certain)
+    run.trace.events.append(event)
+    run.trace.sinks.append(event)
+    run.training = True
+    return event
+
+
+def backward(run: Run, loss: Tensor, call: Call) -> Value:
+    """`call` has the loss first."""
+    if not is_none(gradient := call.get(1, "gradient", "grad_tensors")):
+        # Not a scalar loss, so its parts are no terms.
+        loss = graph.derive(run, "op", [loss, *graph.operands(run, [gradient or NONE])], None)
+    event = sink(run, loss, call.site)
+    event.retains = call.loose or any(_maybe(run, call.get(*at)) for at in ((2, "retain_graph"), (3, "create_graph")))
+    if not is_none(inputs := call.keywords.get("inputs")):
+        event.inputs = _asked_for(run, inputs or NONE)
+    return NONE
+
+
+def _maybe(run: Run, flag: Value | None) -> bool:
+    return flag is not None and branches.truth(run, flag) is not False
+
+
+def _asked_for(run: Run, inputs: Value) -> int:
+    leaves = 0
+    for node in graph.operands(run, (inputs,)):
+        leaves |= node.live
+        for leaf in run.trace.members(node.alias):
+            leaf.wanted = True
+    return leaves
+
+
+def grad(run: Run, call: Call) -> Value:
+    """`torch.autograd.grad`."""
+    outputs = graph.node_of(run, call.get(0, "outputs") or NONE)
+    if outputs.op == "gather" and len(outputs.parents) == 1:
+        outputs = outputs.parents[0]
+    inputs = call.get(1, "inputs") or NONE
+    creates = call.loose or _maybe(run, call.get(4, "create_graph"))
+    weights = graph.operands(run, [call.get(2, "grad_outputs") or NONE])
+    result = graph.derive(run, "op", [outputs, *weights], call.site)
+    event = sink(run, result if weights else outputs, call.site)
+    event.inputs, event.accumulates = _asked_for(run, inputs), False
+    event.retains = creates or _maybe(run, call.get(3, "retain_graph"))
+    result.grade = 0
+    if not creates:
+        result = graph.cut(run, "GRD307", "autograd.grad without create_graph=True", result, call.site)
+    result.cuts |= MARKS if is_true(call.get(4, "create_graph")) else FROM_GRAD
+    return Sequence("tuple", (result,), type(inputs) is Tensor and inputs.kind is Kind.TENSOR, run.clock)
+
+
+def build(run: Run, label: str, params: Value, site: Site) -> Optimizer:
+    optimizer = Optimizer(site, run.tick(), label=label)
+    run.trace.optimizers.append(optimizer)
+    _give(run, optimizer, params, True, site)
+    return optimizer
+
+
+def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site) -> None:
+    match value:
+        case Union():
+            for option in value.options:
+                _give(run, optimizer, option, False, site)
+        case Dictionary():
+            _give(run, optimizer, value.slots.get("params") or value.slots.get(ANY_KEY) or Unknown(), surely, site)
+        case Sequence() if is_true(value.slots.get(SPENT)):
+            lost = 0
+            for node in graph.operands(run, value.items.values):
+                lost |= node.live
+            if lost > OUTSIDE:
+                run.trace.spent.append(Spent(lost, value.site, optimizer))
+        case Sequence() | Instance():
+            for item in containers.consume(run, value, site).values:
+                _give(run, optimizer, item, surely, site)
+        case Tensor():
+            _give_tensor(run, optimizer, value.now or value, surely, site)
+        case Unknown():
+            optimizer.holds |= graph.phantom(run, value).bit | (value.root or value).holds
+            graph.phantom(run, value).proven = True
+            optimizer.exact = False
+
+
+def _give_tensor(run: Run, optimizer: Optimizer, node: Tensor, surely: bool, site: Site) -> None:
+    if node.op == "leaf":
+        optimizer.holds |= node.alias
+        optimizer.surely |= node.alias if surely else 0
+    elif node.op == "either":
+        for parent in node.parents:
+            if parent is not run.blank:
+                _give_tensor(run, optimizer, parent, False, site)
+    else:
+        optimizer.holds |= node.live | node.alias
+        if node.kind is Kind.MAYBE:
+            optimizer.exact = False
+        elif node.live > OUTSIDE:
+            run.trace.kept.append(Kept(node, "", None, site))
+
+
+def optimizer_method(run: Run, optimizer: Optimizer, name: str, call: Call) -> Value:
+    if name == "step":
+        closure = call.get(0, "closure")
+        result = NONE if closure is None or is_none(closure) else calls.call(run, closure, call.having())
+        step(run, optimizer, call.site)
+        return result
+    if name == "zero_grad":
+        clear(run, optimizer.holds, call.site)
+    elif name == "add_param_group":
+        _give(run, optimizer, call.get(0, "param_group") or Unknown(), not run.path, call.site)
+    elif name not in ("state_dict", "load_state_dict", "train", "eval"):
+        optimizer.escaped = True
+    return Unknown()
+
+
+def optimizer_attribute(run: Run, optimizer: Optimizer, name: str) -> Value:
+    """Through `param_groups` the code reaches the parameters, and may change which they are."""
+    if name != "param_groups":
+        return Unknown()
+    group = Dictionary(run.clock)
+    group.open = True
+    group.state_of = optimizer
+    held = graph.current(run, optimizer.holds)
+    group.slots["params"] = Sequence("list", (graph.either(run, [*held, run.blank]),), False, run.clock)
+    return Sequence("list", (group,), False, run.clock)
+
+
+def step(run: Run, optimizer: Optimizer, site: Site) -> None:
+    run.last_step = run.tick()
+    run.trace.events.append(Step(optimizer, optimizer.holds, site, run.last_step, run.path))
+
+
+def unknown_step(run: Run, unknown: Unknown, call: Call) -> Value:
+    """`step()` on something unknown: an optimizer from a library or a caller, or else a scheduler."""
+    if unknown.optimizer is None:
+        given = (unknown.root or unknown).holds
+        unknown.optimizer = Optimizer(None, run.clock, given, exact=False, escaped=True)
+        run.trace.optimizers.append(unknown.optimizer)
+    return optimizer_method(run, unknown.optimizer, "step", call)
+
+
+def updated_by_hand(run: Run, leaves: int, site: Site) -> None:
+    run.last_step = run.tick()
+    run.trace.events.append(Step(None, leaves, site, run.last_step, run.path))
+
+
+def clear(run: Run, leaves: int, site: Site) -> None:
+    run.trace.events.append(Clear(leaves, site, run.tick(), run.path))
+
+
+def optimizers_in(run: Run, value: Value, depth: int = 0) -> list[Optimizer]:
+    if isinstance(value, Optimizer):
+        return [value]
+    return [found for part in containers.parts(value) if depth < 3 for found in optimizers_in(run, part, depth + 1)]
+
+
+def fit(run: Run, model: Instance, site: Site) -> None:
+    """What Lightning's trainer does with a module."""
+
+    def hook(name: str, *given: Value) -> Value:
+        return calls.call_with_unknowns(run, modules.find_method(run, model, name), site, list(given))
+
+    for name in ("setup", "configure_model"):
+        hook(name)
+    optimizers = optimizers_in(run, hook("configure_optimizers"))
+    several = Sequence("list", tuple(optimizers), True, run.clock)
+    run.store(model, "<optimizers>", Unknown() if not optimizers else several if optimizers[1:] else optimizers[0])
+    for name in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
+        hook(name)
+    run.training = True
+    method = modules.find_method(run, model, "training_step")
+    phased = "optimizer_idx" in calls.parameter_names(method)
+    unknown = Optimizer(None, run.clock, modules.leaves_of(run, model), exact=False, escaped=True)
+    phases = [[each] for each in optimizers] if phased and optimizers else [optimizers or [unknown]]
+
+    def iteration() -> None:
+        hook("on_train_batch_start")
+        for number, stepping in enumerate(phases):
+            for optimizer in stepping:
+                clear(run, optimizer.holds, site)
+            given = {"optimizer_idx": containers.number(number)} if phased and optimizers else {}
+            before = len(run.trace.sinks)
+            result = calls.call_with_unknowns(run, method, site, [Unknown()], given)
+            returned_loss(run, result, calls.site_of(method) or site, certain=len(run.trace.sinks) == before)
+            for optimizer in stepping:
+                step(run, optimizer, site)
+        hook("on_train_batch_end")
+        for name in ("on_before_zero_grad", "on_after_backward", "on_train_epoch_end", "on_train_epoch_start"):
+            branches.fork(run, [lambda: branches.Exit.NORMAL, _arm(hook, name)])
+
+    calls.repeat(run, iteration)
+    for optimizer in optimizers:
+        optimizer.escaped = True
+
+
+def _arm(hook: calls.Hook, name: str) -> calls.Arm:
+    def arm() -> branches.Exit:
+        hook(name)
+        return branches.Exit.NORMAL
+
+    return arm
+
+
+def returned_loss(run: Run, result: Value, site: Site, *, certain: bool) -> None:
+    """A framework differentiates a tensor, the first of a tuple, or the item "loss" of a dict."""
+    if not certain:
+        return
+    if type(result) is Union:
+        for option in result.options:
+            returned_loss(run, option, site, certain=certain)
+    elif type(result) is Dictionary and "loss" in result.slots:
+        returned_loss(run, result.slots["loss"], site, certain=certain)
+    elif type(result) is Sequence and result.items.exact and result.items.values:
+        returned_loss(run, result.items.values[0], site, certain=certain)
+    elif type(result) is Tensor:
+        sink(run, result.now or result, site)
+    else:
+        for node in graph.operands(run, (result,)):
+            run.trace.escaped |= node.live
