@@ -10,7 +10,7 @@ from gradlint.source.lexer import Token, fields, tokens
 MOST_CODE = 2 * 2**20  # characters
 MOST_NOTEBOOK = 256 * 2**20  # bytes, with the outputs
 MOST_BRACKETS = 200  # Python's own limit
-MOST_OPERATORS = 2000
+MOST_OPERATORS = 2500
 MOST_BRANCHES = 1000
 
 _PROSE = re.compile(

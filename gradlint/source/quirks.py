@@ -6,18 +6,20 @@ import re
 
 from gradlint.source.lexer import tokens
 
-_BRACKETED_TARGET = re.compile(r"\n[ \t]*+(\(([\w.]++)\))[ \t]*+:(?!=)")
+# `(x): int = 1`, and a backslash with nothing before it on its line.
+_QUIRK = re.compile(r"\n[ \t]*+(?P<whole>\([( ]*+(?P<target>[\w.\[\]]++)[) ]*\)(?=[ \t]*+:(?!=))|\\(?=\n))")
 
 
 def for_libcst(text: str) -> str:
-    """`(x): int = 1` loses its parentheses."""
-    found = {match.start(1) - 1: match[2] for match in _BRACKETED_TARGET.finditer("\n" + text)}
+    found = {match.start("whole") - 1: match for match in _QUIRK.finditer("\n" + text)}
     if not found:
         return text
-    pieces, done, depth = [], 0, 0
-    for token in tokens(text):
-        if token.start in found and not depth:
-            pieces += [text[done : token.start], found[token.start], "  "]
-            done = token.start + len(found[token.start]) + 2
-        depth += (token.kind == "open") - (token.kind == "close")
+    pieces, done, depth, starts_statement = [], 0, 0, True
+    for kind, start, _ in tokens(text):
+        match = found.get(start) if starts_statement else None
+        if match and match["whole"].count("(") == match["whole"].count(")"):
+            pieces += [text[done:start], (match["target"] or "").ljust(len(match["whole"]))]
+            done = start + len(match["whole"])
+        depth += (kind == "open") - (kind == "close")
+        starts_statement = (kind == "newline" and not depth) or (kind == "continuation" and starts_statement)
     return "".join([*pieces, text[done:]])
