@@ -1,0 +1,86 @@
+"""`gradlint probe`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gradlint.cli.options import report_options
+from gradlint.cli.output import Output, emit
+from gradlint.config import Settings
+from gradlint.model_spec import ARG_HELP, INPUT_HELP
+from gradlint.runtime import devices
+
+
+def _device(context: click.Context, option: click.Parameter, value: str) -> str:
+    if not devices.is_valid(value):
+        raise click.BadParameter(f"`{value}` is not one of auto, cuda, cuda:N, emulate and cpu")
+    return value
+
+
+def _seconds(context: click.Context, option: click.Parameter, value: float) -> float:
+    if not value > 0:  # NaN too
+        raise click.BadParameter(f"{value:g} is not a positive number of seconds")
+    return value
+
+
+def _picture(context: click.Context, option: click.Parameter, value: str | None) -> Path | None:
+    if value is None:
+        return None
+    from gradlint.picture import check_destination
+
+    try:
+        check_destination(Path(value))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return Path(value)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("target", metavar="SCRIPT")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@click.option("-m", "module", is_flag=True, help="SCRIPT is a module, to be run as `python -m` would.")
+@click.option(
+    "--steps",
+    metavar="N",
+    type=click.IntRange(min=1),
+    default=5,
+    help="Stop once every optimizer has stepped this many times.  [default: 5]",
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=float,
+    default=300.0,
+    callback=_seconds,
+    help="Stop after this long, and judge the steps seen so far.  [default: 300]",
+)
+@click.option(
+    "--device",
+    metavar="DEVICE",
+    default="auto",
+    callback=_device,
+    help="auto, cuda, cuda:N, cpu, or emulate for the CPU posing as CUDA.  [default: auto]",
+)
+@click.option("--python", metavar="PATH", help="Run the script in this environment, which needs only torch.")
+@click.option("--input", "inputs", metavar="SPEC", multiple=True, help=INPUT_HELP)
+@click.option("--arg", "model_arguments", metavar="[NAME=]VALUE", multiple=True, help=ARG_HELP)
+@click.option("--graph", metavar="FILE", callback=_picture, help="Draw the graph to this .svg, .png or .dot file.")
+@click.option("--show-cuts", is_flag=True, help="List the cuts that look intended as well.")
+@click.option("--allow-writes", is_flag=True, help="Let the script save checkpoints, and replace or delete files.")
+@report_options
+def probe(settings: Settings, output: Output, **request: Any) -> None:
+    """Run a script for a few steps and see what does not learn.
+
+    SCRIPT is a Python file, a notebook, a module (with -m), or a model as FILE.py:NAME (with --input). As with
+    `python`, all that follows it is the script's.
+
+    This runs your code, and is no sandbox.
+    """
+    from gradlint import probing
+
+    report = probing.probe(probing.Request(**request), settings)
+    sys.exit(0 if report is None else emit(report, output))

@@ -1,0 +1,1 @@
+"""What runs inside the script's process, around the observer. It needs only torch and the standard library."""

@@ -1,0 +1,334 @@
+"""The write guard. Each piece of code runs with it and without: it must see the same, and old files must survive."""
+
+import ast
+import os
+import random
+import shutil
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+from probe.support import forked, snapshot, write
+
+from gradlint.runtime import guard
+from gradlint.runtime.guard.journal import settle
+
+IMPORTS = """
+import bz2, errno, glob, gzip, io, os, pickle, shutil, sqlite3, sys, tarfile, tempfile, zipfile
+from pathlib import Path
+
+def tree():
+    found = {}
+    for folder, folders, files in os.walk("."):
+        for name in folders + files:
+            path = os.path.join(folder, name)
+            if os.path.islink(path):
+                found[path] = os.readlink(path)
+            else:
+                found[path] = None if name in folders else Path(path).read_bytes()
+    return found
+
+def attempt(function, *arguments):
+    try:
+        return function(*arguments)
+    except OSError as error:
+        return errno.errorcode[error.errno], error.filename
+"""
+
+
+def make_project(folder):
+    for name in ("best.pt", "notes.txt", "out/model.pt", "out/logs/a.log", "data/x.csv"):
+        write(folder / name, f"old {name}")
+    (folder / "empty").mkdir()
+    (folder / "latest").symlink_to("out")
+    (folder / "shortcut.txt").symlink_to("notes.txt")
+    return folder
+
+
+def evaluate(folder, scratch, code):
+    """The value of the last line of `code`."""
+    os.chdir(folder)
+    if scratch:
+        guard.install(str(scratch), projects=[str(folder)])
+    names = sys.modules["__main__"].__dict__.copy()
+    tree = ast.parse(IMPORTS + textwrap.dedent(code))
+    last = ast.Expression(tree.body.pop().value)
+    exec(compile(tree, "<script>", "exec"), names)
+    return eval(compile(last, "<script>", "eval"), names)
+
+
+class Twins:
+    def __init__(self, root, scratch=None):
+        self.plain, self.guarded = make_project(root / "plain"), make_project(root / "guarded")
+        self.scratch = scratch or root / "scratch"
+        self.scratch.mkdir(exist_ok=True)
+
+    def prepare(self, code):
+        for folder in (self.plain, self.guarded):
+            forked(evaluate, folder, None, code)
+
+    def run(self, code):
+        before = snapshot(self.guarded)
+        expected = forked(evaluate, self.plain, None, code)
+        seen = forked(evaluate, self.guarded, self.scratch, code)
+        if isinstance(expected, list):
+            for one, other in zip(seen, expected, strict=True):  # the first difference is the cause of the rest
+                assert one == other
+        assert seen == expected
+        changes = settle(str(self.scratch))
+        after = snapshot(self.guarded)
+        assert {name: after.get(name, "missing") for name in before} == before
+        self.new = sorted(set(after) - set(before))
+        self.diverted, self.created = (
+            [path.removeprefix(f"{self.guarded}/") for path in paths] for paths in (changes.diverted, changes.created)
+        )
+        return expected
+
+
+@pytest.fixture
+def twins(tmp_path):
+    return Twins(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("code", "diverted"),
+    [
+        ("open('notes.txt', 'w').write('new')", ["notes.txt"]),
+        ("open('notes.txt', 'a').write('more')", ["notes.txt"]),
+        ("open(b'notes.txt', 'r+b').write(b'N')", ["notes.txt"]),
+        ("Path('shortcut.txt').write_text('through a link')", ["notes.txt"]),
+        ("Path('latest/logs/../model.pt').write_bytes(b'new')", ["out/model.pt"]),
+        ("io.FileIO('notes.txt', 'w').write(b'raw')", ["notes.txt"]),
+        ("os.write(os.open('notes.txt', os.O_WRONLY | os.O_TRUNC), b'low')", ["notes.txt"]),
+        ("os.write(os.open('model.pt', os.O_RDWR, dir_fd=os.open('out', os.O_RDONLY)), b'X')", ["out/model.pt"]),
+        ("os.truncate('notes.txt', 3)", ["notes.txt"]),
+        ("bz2.open('notes.txt', 'wb').close()", ["notes.txt"]),
+        ("tarfile.open('notes.txt', 'w').close()", ["notes.txt"]),
+        ("zipfile.ZipFile('notes.txt', 'w').close()", ["notes.txt"]),
+        ("shutil.copy2('notes.txt', 'best.pt')", ["best.pt"]),
+        ("shutil.copytree('data', 'out', dirs_exist_ok=True); os.remove('out/x.csv')", []),
+        ("os.remove('best.pt')", ["best.pt"]),
+        ("Path('latest').unlink()", ["latest"]),
+        ("os.rmdir('empty')", ["empty/"]),
+        ("shutil.rmtree('out')", ["out/"]),
+        ("shutil.rmtree('out'); os.makedirs('out/logs'); Path('out/logs/a.log').write_text('new')", ["out/"]),
+        ("os.rename('best.pt', 'kept.bak')", ["best.pt", "kept.bak"]),
+        ("shutil.move('out', 'data'); open('data/out/model.pt', 'a').write('!')", ["data/out/", "data/out/model.pt", "out/"]),
+        ("Path('draft').write_text('new'); os.replace('draft', 'notes.txt')", ["notes.txt"]),
+        ("os.link('notes.txt', 'twin'); os.remove('notes.txt'); open('twin', 'w').write('x')", ["notes.txt", "twin"]),
+        ("os.mkdir('new'); os.rename('best.pt', 'new/b'); shutil.rmtree('new')", ["best.pt"]),
+        ("os.remove('latest'); os.symlink('data', 'latest'); Path('latest/x.csv').write_text('1')", ["data/x.csv", "latest"]),
+        ("os.rename('out', 'o'); os.chdir('o/logs'); os.remove('../model.pt'); os.chdir('../..')", ["o/", "out/"]),
+    ],
+)  # fmt: skip
+def test_old_files_survive_and_the_script_cannot_tell(twins, code, diverted):
+    seen, *_ = twins.run(
+        f"{code}\ntree(), sorted(map(str, Path().rglob('*'))), sorted(glob.glob('*/*')), sorted(os.listdir(b'.'))"
+    )
+    assert twins.diverted == diverted
+    assert twins.new == twins.created == []
+    assert (seen != {f"./{name}": content for name, content in snapshot(twins.guarded).items()}) == bool(diverted)
+
+
+def test_new_files_are_real_and_listed_but_checkpoints_are_not(twins):
+    twins.run("""
+        os.makedirs("runs/one")
+        Path("runs/one/metrics.csv").write_text("loss")
+        Path("runs/one/last.ckpt").write_text("weights")
+        Path("runs/one/events.out.tfevents.1.host").write_text("scalars")
+        os.rename("runs/one", "runs/two")
+        Path("draft").write_text("plot")
+        os.rename("draft", "plot.txt")
+        os.mkdir("many")
+        for index in range(20):
+            Path("many", str(index)).touch()
+        tree()
+    """)
+    assert twins.created == ["many/", "plot.txt", "runs/two/metrics.csv"]
+    assert twins.diverted == ["runs/two/events.out.tfevents.1.host", "runs/two/last.ckpt"]
+    assert [name for name in twins.new if name.startswith("runs/two/")] == ["runs/two/metrics.csv"]
+
+
+def test_errors_are_the_systems_own(twins):
+    errors = twins.run("""
+        os.remove("best.pt")
+        Path("notes.txt").write_text("new")
+        [
+            attempt(open, "best.pt"),
+            attempt(os.remove, "best.pt"),
+            attempt(os.stat, "best.pt"),
+            attempt(open, "notes.txt", "x"),
+            attempt(open, "notes.txt/"),
+            attempt(open, "nowhere/a.pt", "w"),
+            attempt(open, "out", "w"),
+            attempt(os.listdir, "notes.txt"),
+            attempt(os.rmdir, "out"),
+            attempt(os.mkdir, "out"),
+            attempt(os.rename, "data", "out"),
+            attempt(os.rename, "out", "out/logs/x"),
+        ]
+    """)
+    assert all(isinstance(error, tuple) for error in errors)
+
+
+def test_the_replacements_pass_for_the_originals(twins):
+    assert twins.run("""
+        class Cleaner:
+            unlink = os.unlink
+        Cleaner().unlink("best.pt")
+        file = open("notes.txt", "wb", buffering=0)
+        [
+            file.name == "notes.txt",
+            isinstance(file, io.FileIO),
+            pickle.loads(pickle.dumps(open)) is open,
+            pickle.loads(pickle.dumps(os.remove)) is os.remove,
+            os.stat in os.supports_dir_fd,
+            not os.access("best.pt", os.R_OK),
+            open(os.devnull, "w").write("x") == 1,
+            open(file.fileno(), "wb", closefd=False).write(b"x") == 1,
+        ]
+    """) == [True] * 8  # fmt: skip
+
+
+def test_a_worker_and_its_parent_see_each_others_changes(twins):
+    assert twins.run("""
+        Path("notes.txt").write_text("parent")
+        workers = []
+        for index in range(4):
+            if (pid := os.fork()) == 0:
+                with open("out/logs/a.log", "a") as log:
+                    log.write(Path("notes.txt").read_text())
+                os._exit(0)
+            workers.append(pid)
+        for pid in workers:
+            os.waitpid(pid, 0)
+        Path("out/logs/a.log").read_text().count("parent")
+    """) == 4  # fmt: skip
+
+
+def test_a_database_is_copied_before_it_is_changed(twins):
+    twins.prepare("sqlite3.connect('study.db').executescript('create table t (x); insert into t values (1)') and 0")
+    rows = twins.run("""
+        sqlite3.connect("study.db").executescript("insert into t values (2)")
+        sqlite3.connect(":memory:").execute("create table t (x)")
+        sqlite3.connect("file:study.db?mode=ro", uri=True).execute("select * from t").fetchall()
+    """)
+    assert rows == [(1,), (2,)]
+    assert twins.diverted == ["study.db"]
+
+
+def test_temporary_files_go_even_if_the_script_never_gets_to_remove_them(twins):
+    twins.run("""
+        Path(tempfile.mkdtemp(dir="."), "a.pt").write_text("x")
+        tempfile.mkstemp(dir="out")
+        os.rename(tempfile.mkstemp(dir=".")[1], "result.json")
+    """)
+    assert (twins.new, twins.created, twins.diverted) == (["result.json"], ["result.json"], [])
+
+
+def test_caches_are_not_guarded_unless_the_project_is_in_one(tmp_path, monkeypatch):
+    cached, scratch = write(tmp_path / "cache" / "weights.pt", "old"), tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cached.parent))
+    forked(evaluate, make_project(cached.parent / "project"), scratch, "open('../weights.pt', 'w').close()")
+    assert cached.read_text() == "old"
+    (scratch / "journal").unlink()
+    forked(evaluate, make_project(tmp_path / "project"), scratch, "open('../cache/weights.pt', 'w').close()")
+    assert cached.read_text() == ""
+
+
+def test_torch_checkpoints(twins):
+    import torch  # noqa: F401  once, and not in each fork
+
+    twins.run("""
+        import numpy, torch
+        torch.save(torch.ones(2), "best.pt")
+        torch.save(obj=torch.ones(3), f=Path("weights.bin"))
+        torch.save(torch.ones(4), "old-format", _use_new_zipfile_serialization=False)
+        with open("by-handle", "wb") as file:
+            torch.save(torch.ones(5), file)
+        torch.save(torch.ones(6), "out/model.tmp")
+        os.replace("out/model.tmp", "out/model.pt")
+        with tempfile.NamedTemporaryFile() as file:
+            torch.save(torch.ones(7), file.name)
+            sizes = [len(torch.load(file))]
+        numpy.arange(3, dtype="uint8").tofile("notes.txt")
+        try:
+            torch.save(1, "nowhere/a.pt")
+        except RuntimeError as error:
+            sizes.append(str(error))
+        names = ["best.pt", "weights.bin", "old-format", "by-handle", "out/model.pt"]
+        sizes, [len(torch.load(name)) for name in names], len(torch.load("best.pt", mmap=True)), sorted(tree())
+    """)
+    assert twins.new == []
+    assert twins.diverted == ["best.pt", "by-handle", "notes.txt", "old-format", "out/model.pt", "weights.bin"]
+
+
+def test_hugging_face_files(twins):
+    pytest.importorskip("torch")
+    pytest.importorskip("safetensors")
+    pytest.importorskip("tokenizers")
+    assert twins.run("""
+        for name in [name for name in sys.modules if name.startswith("safetensors.torch")]:
+            del sys.modules[name]  # a script imports it after the guard is up
+        import safetensors, tokenizers, torch
+        from safetensors.torch import load_file, save_file
+        save_file({"w": torch.ones(2)}, "best.pt")
+        save_file({"w": torch.ones(3)}, filename="weights")
+        tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a")).save("notes.txt")
+        with safetensors.safe_open("weights", framework="pt") as file:
+            size = len(file.get_tensor("w"))
+        len(load_file("best.pt")["w"]), size, tokenizers.Tokenizer.from_file("notes.txt").get_vocab()
+    """) == (2, 3, {"a": 0})  # fmt: skip
+    assert (twins.diverted, twins.new) == (["best.pt", "notes.txt", "weights"], [])
+
+
+NAMES = ["best.pt", "notes.txt", "out", "out/model.pt", "out/logs", "out/logs/a.log", "latest", "latest/model.pt"]
+NAMES += ["shortcut.txt", "empty", "empty/n", "new", "new/a.pt", "new/b", "new/logs", "new/model.pt", "c.pt", "out/new"]
+ACTIONS = [
+    "Path({a!r}).write_text({text!r})",
+    "open({a!r}, 'a').write({text!r})",
+    "open({a!r}, 'x').write({text!r})",
+    "os.mkdir({a!r})",
+    "os.mkdir({a!r})",
+    "os.remove({a!r})",
+    "os.rmdir({a!r})",
+    "shutil.rmtree({a!r}, ignore_errors=True)",
+    "os.replace({a!r}, {b!r})",
+    "os.replace({a!r}, {b!r})",
+    "os.symlink({a!r}, {b!r})",
+    "os.truncate({a!r}, 2)",
+]
+
+
+def random_script(seed, length=40):
+    choose = random.Random(seed).choice
+    lines = ["seen = []"]
+    for index in range(length):
+        action = choose(ACTIONS).format(a=choose(NAMES), b=choose(NAMES), text=f"text {index}")
+        lines.append(f"seen.append(({action!r}, attempt(lambda: {action}), tree()))")
+    return "\n".join([*lines, "seen"])
+
+
+@pytest.fixture(params=["same disk", "another disk"])
+def scratch(request, tmp_path):
+    if request.param == "same disk":
+        yield tmp_path / "scratch"
+        return
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("no second file system")
+    folder = tempfile.mkdtemp(dir="/dev/shm")
+    yield Path(os.path.realpath(folder))
+    shutil.rmtree(folder)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems choose otherwise between two errors that apply")
+@pytest.mark.parametrize("seed", range(10))
+def test_any_sequence_of_changes(tmp_path, scratch, seed):
+    twins = Twins(tmp_path, scratch)
+    twins.run(random_script(seed))
+    listed = [path.rstrip("/") for path in twins.created]
+    for name in twins.new:
+        assert any(Path(name).is_relative_to(path) or Path(path).is_relative_to(name) for path in listed)
