@@ -16,17 +16,19 @@ import torch
 from torch import Tensor, nn
 
 from gradlint.model_spec import LARGEST_LIMITS, Argument, Input, ModelSpec
+from gradlint.runtime.observer import Observer
 from gradlint.runtime.trial import ModelError, Trial
 
 __all__ = ["ModelError", "run_model"]
 
 
-def run_model(spec: ModelSpec, steps: int, device: str) -> None:
+def run_model(spec: ModelSpec, steps: int, device: str, observer: Observer) -> None:
     """Raises ModelError where the command line does not fit the model; any other exception is the model's own."""
     torch.manual_seed(0)
     model = build(spec).to(device)
     model.train()
     _check_call(model.forward, spec.inputs, f"`{spec.name}` does not take these inputs", "--input")
+    observer.adopt(model, "", expect=True)
     trial = Trial(model)
     generator = torch.Generator().manual_seed(1)
     for _ in range(steps):

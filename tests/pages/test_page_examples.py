@@ -1,0 +1,100 @@
+"""Every example is analysed, trained under plain torch, and watched."""
+
+import contextlib
+import runpy
+
+import pytest
+import torch
+
+import gradlint
+from gradlint.catalog import rules
+from rule_pages import example, marked_lines
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+# What shows that an example learned, where a loss near zero does not.
+LEARNED = {
+    "GRD302": "model.weight.norm() < 0.5",
+    "GRD306": "loss < 0.1",
+    "GRD310": "loss > 0.8",
+}
+CRASHES = {
+    "GRD001": (SyntaxError, "print"),
+    "GRD203": (RuntimeError, "a second time"),
+    "GRD311": (RuntimeError, "modified by an inplace operation"),
+    "GRD401": (RuntimeError, "a second time"),
+}
+RUNNABLE = [code for code in rules() if code != "GRD001"]
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(code, heading):
+        path = tmp_path / "train.py"
+        path.write_text(example(code, heading))
+        return path
+
+    return write
+
+
+def run(path):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return runpy.run_path(str(path), run_name="__main__")
+
+
+def learns(code, path):
+    return bool(eval(LEARNED.get(code, "loss < 0.01"), run(path)))
+
+
+def places(report):
+    return [(finding.rule, finding.location.line) for finding in report.findings]
+
+
+@pytest.mark.parametrize("code", rules())
+def test_broken_example_does_not_learn(code, script):
+    if code in CRASHES:
+        with pytest.raises(CRASHES[code][0], match=CRASHES[code][1]):
+            run(script(code, "Broken"))
+    else:
+        assert not learns(code, script(code, "Broken"))
+
+
+@pytest.mark.parametrize("code", rules())
+def test_fixed_example_learns(code, script):
+    assert learns(code, script(code, "Fixed"))
+
+
+@pytest.mark.parametrize("code", rules())
+def test_check_blames_the_marked_line(code, script):
+    report = gradlint.check([script(code, "Broken")])
+    if code.startswith("GRD5"):
+        assert places(report) == []
+    else:
+        assert places(report) == [(code, *marked_lines(example(code, "Broken")))]
+        assert report.errors
+
+
+@pytest.mark.parametrize("code", rules())
+def test_check_passes_the_fixed_example(code, script):
+    assert places(gradlint.check([script(code, "Fixed")])) == []
+
+
+@pytest.mark.parametrize("code", RUNNABLE)
+def test_watching_blames_the_marked_line(code, script):
+    path = script(code, "Broken")
+    with contextlib.suppress(CRASHES[code][0]) if code in CRASHES else contextlib.nullcontext():  # noqa: SIM117
+        with gradlint.watch() as watched:
+            run(path)
+    assert places(watched.report) == [(code, *marked_lines(example(code, "Broken")))]
+
+
+@pytest.mark.parametrize("code", RUNNABLE)
+def test_watching_passes_the_fixed_example(code, script):
+    path = script(code, "Fixed")
+    with gradlint.watch() as watched:
+        run(path)
+    assert places(watched.report) == []
+    assert watched.report.exit_status == 0
