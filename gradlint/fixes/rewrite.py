@@ -13,6 +13,7 @@ from gradlint.finding import Finding
 from gradlint.fixes.containers import register_container
 from gradlint.fixes.keywords import create_graph, non_reentrant
 from gradlint.fixes.leaf import wrap_last
+from gradlint.fixes.proofs import forces_a_loss
 from gradlint.fixes.stack import stack_tensors
 from gradlint.fixes.tree import Edit, Fix, Tree
 
@@ -50,6 +51,8 @@ def _rewrite(tree: Tree, encoding: str, findings: Sequence[Finding]) -> Rewritte
     edits: list[Edit] = []
     fixed, warnings = [], []
     for finding in sorted(findings, key=lambda finding: finding.location.order):
+        if finding.rule.startswith("GRD3") and forces_a_loss(tree):
+            continue
         fix = FIXERS[finding.rule](tree, finding)
         if fix is None or any(new.overlaps(old) for new in fix.edits for old in edits):
             continue

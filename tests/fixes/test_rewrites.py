@@ -138,6 +138,15 @@ def test_use_reentrant(fix, before, after):
     assert body(fix(HEAD + before, "GRD308")) == after
 
 
+@pytest.mark.parametrize(
+    ("forcing", "offered"),
+    [("loss.requires_grad = True", False), ("loss.requires_grad_()", True), ("x.requires_grad = True", True)],
+)
+def test_no_graph_is_given_to_a_loss_that_would_then_raise(fix, forcing, offered):
+    code = f"{HEAD}loss = «torch.tensor([a, b])».sum()\n{forcing}\nloss.backward()"
+    assert bool(fix(code, "GRD301", "all-tensors")) == offered
+
+
 def module(init, rest="pass"):
     return (
         f"{HEAD}class Net(nn.Module):\n    def __init__(self, dim=2, other=None):\n        super().__init__()\n"
