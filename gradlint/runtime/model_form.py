@@ -11,13 +11,16 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from gradlint.model_spec import LARGEST_LIMITS, Argument, Input, ModelSpec
-from gradlint.runtime.observer import Observer
 from gradlint.runtime.trial import ModelError, Trial
+
+if TYPE_CHECKING:
+    from gradlint.runtime.observer import Observer
 
 __all__ = ["ModelError", "run_model"]
 

@@ -72,12 +72,13 @@ def gradient_norm(parameter: Tensor) -> float | None:
 
 
 def tensors_in(output: object) -> Iterator[Tensor]:
-    pending, seen = [output], set()
+    pending = [output]
+    seen: dict[int, object] = {}  # holds what it has seen, so that no id is used twice
     while pending:
         value = pending.pop()
         if id(value) in seen:
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, Mapping):
