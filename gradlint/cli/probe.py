@@ -10,9 +10,11 @@ import click
 
 from gradlint.cli.options import report_options
 from gradlint.cli.output import Output, emit
+from gradlint.cli.streams import is_terminal, write
 from gradlint.config import Settings
 from gradlint.model_spec import ARG_HELP, INPUT_HELP
 from gradlint.runtime import devices
+from gradlint.runtime.ranks import Ranks
 
 
 def _device(context: click.Context, option: click.Parameter, value: str) -> str:
@@ -71,6 +73,7 @@ def _picture(context: click.Context, option: click.Parameter, value: str | None)
 @click.option("--graph", metavar="FILE", callback=_picture, help="Draw the graph to this .svg, .png or .dot file.")
 @click.option("--show-cuts", is_flag=True, help="List the cuts that look intended as well.")
 @click.option("--allow-writes", is_flag=True, help="Let the script save checkpoints, and replace or delete files.")
+@click.option("--no-cache", is_flag=True, envvar="GRADLINT_NO_CACHE", help="Keep no cache of the static check.")
 @report_options
 def probe(settings: Settings, output: Output, **request: Any) -> None:
     """Run a script for a few steps and see what does not learn.
@@ -82,5 +85,9 @@ def probe(settings: Settings, output: Output, **request: Any) -> None:
     """
     from gradlint import probing
 
+    on_terminal = is_terminal(sys.stderr) and Ranks.from_environment().reports
     report = probing.probe(probing.Request(**request), settings)
+    if on_terminal:
+        # The script may have been stopped in the middle of a progress bar that had hidden the cursor.
+        write(sys.stderr, "\x1b[0m\x1b[?25h\n")
     sys.exit(0 if report is None else emit(report, output))

@@ -39,13 +39,11 @@ class Run:
     """A context manager. The script runs, and its time counts, while the body of the `with` does other work."""
 
     def __init__(self, job: Job, python: str, timeout: float, ranks: Ranks) -> None:
-        self._job, self._python, self._ranks = job, python, ranks
+        """Starts the script. Raises OSError if that cannot be done."""
+        self._ranks = ranks
         self._deadline = time.monotonic() + timeout
         self._interrupts = 0
         self._busy = False
-
-    def __enter__(self) -> Run:
-        """Raises OSError if the interpreter cannot be started."""
         with ExitStack() as stack:
             self._session = Session(self._ranks.make_folder())
             stack.callback(self._clean_up)
@@ -54,11 +52,11 @@ class Run:
                     if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                         stack.callback(signal.signal, number, signal.signal(number, self._interrupt))
             self._session.write(f"rank-{self._ranks.index}", os.getpid())
-            job = self._session.write(f"job-{self._ranks.index}", asdict(self._job))
+            job_file = self._session.write(f"job-{self._ranks.index}", asdict(job))
             # In a session of its own, the script does not get the terminal's Ctrl-C, which it might swallow.
             self._child = subprocess.Popen(
-                [self._python, os.path.join(STARTUP_FOLDER, "sitecustomize.py")],
-                env=os.environ | {JOB_VARIABLE: job, "PYTHONUNBUFFERED": "1"},
+                [python, os.path.join(STARTUP_FOLDER, "sitecustomize.py")],
+                env=os.environ | {JOB_VARIABLE: job_file, "PYTHONUNBUFFERED": "1"},
                 stdout=2,
                 start_new_session=True,
             )
@@ -66,6 +64,8 @@ class Run:
             self._supervisor.start()
             stack.callback(self._abandon)
             self._undo = stack.pop_all()
+
+    def __enter__(self) -> Run:
         return self
 
     def __exit__(self, *exception: object) -> None:

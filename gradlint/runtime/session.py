@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+from bisect import bisect_right
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, cast
 
@@ -26,7 +27,8 @@ class Job:
     arguments: list[str] = field(default_factory=list)  # the script's, or the model's constructor's
     path: str = ""  # absolute; empty for a module, which only the other interpreter can find
     inputs: list[str] = field(default_factory=list)
-    text: str = ""  # a notebook's code cells, joined
+    text: str = ""  # a notebook's code cells, joined, with their magics masked
+    written: str = ""  # the same with the magics, line for line
     cells: list[list[int]] = field(default_factory=list)  # [first line in `text`, cell number]
     steps: int = 5
     device: str = "auto"
@@ -34,6 +36,13 @@ class Job:
     allow_writes: bool = False
     graph: bool = False
     home: str = ""  # the working directory of the command
+
+    def locate(self, filename: str, line: int) -> tuple[str, int | None, int]:
+        """The path, the cell and the line there, for a line of running code."""
+        if filename == self.path and self.cells:
+            first, cell = self.cells[max(bisect_right(self.cells, line, key=lambda entry: entry[0]) - 1, 0)]
+            return filename, cell, max(line - first + 1, 1)
+        return filename if filename.startswith("<") else os.path.abspath(filename), None, line
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import textwrap
@@ -10,10 +11,12 @@ import time
 import traceback
 import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+import gradlint
 from gradlint.runtime.processes import is_running
 
 CASES = Path(__file__).parents[2] / "fixtures" / "cases"
@@ -37,24 +40,24 @@ def step():
     return loss.item()
 """
 
-# `gate` never learns if the script says `cut=True`. Lines that a test looks for end with a comment.
+# `gate` never learns, and the rest does: one run shows both that a bug is found and that nothing else is blamed.
+# Lines that a test looks for end with a comment.
 GATED = """\
 import torch
 from torch import nn
 
 class Gated(nn.Module):
-    def __init__(self, cut=False):
+    def __init__(self):
         super().__init__()
-        self.cut = cut
         self.gate = nn.Linear(4, 4)
+        self.body = nn.Linear(4, 4)
         self.head = nn.Linear(4, 1)
 
     def forward(self, x):
-        gate = self.gate(x).sigmoid()
-        if self.cut:
-            gate = gate.detach()  # culprit
-        return self.head(x * gate)
+        gate = self.gate(x).sigmoid().detach()  # culprit
+        return self.head(self.body(x) * gate)
 """
+HEALTHY = GATED.replace(".detach()  # culprit", "")
 
 
 def write(path, *parts):
@@ -100,12 +103,43 @@ class Probed:
         assert finding["evidence"] in ("observed", "both")
         assert any(victim in name for name in finding["victims"]), finding["victims"]
 
+    def assert_only_the_gate_starves(self, path):
+        """For the model in GATED."""
+        self.assert_blames(path, "GRD304", "gate")
+        assert len(self.report["findings"]) == 1, self.stdout
+        statuses = {".".join(name.split(".")[-2:]): status for name, status in self.statuses.items()}
+        assert len(statuses) == len(self.statuses), self.statuses
+        assert statuses == {
+            f"{layer}.{part}": "no-gradient" if layer == "gate" else "trains"
+            for layer in ("gate", "body", "head")
+            for part in ("weight", "bias")
+        }
+
+    def assert_fails(self, *words):
+        """Exit status 2, with a report and a reason that holds `words`."""
+        assert self.status == 2, self.stdout + self.stderr
+        for word in words:
+            assert word in self.report["failure"]
+        assert self.report["failure"].splitlines()[0] in self.stderr
+        assert str(Path(gradlint.__file__).parent) not in self.stderr
+
 
 def environment(**more):
-    return os.environ | {"OMP_NUM_THREADS": "1", "GRADLINT_NO_CACHE": "1", "GLOO_SOCKET_IFNAME": LOOPBACK} | more
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    offline = {"GLOO_SOCKET_IFNAME": loopback, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return os.environ | offline | {"OMP_NUM_THREADS": "1", "GRADLINT_NO_CACHE": "1"} | more
 
 
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+def needs(*libraries):
+    """Unlike `importorskip`, it does not spend seconds on importing what only the script uses."""
+    missing = [name for name in libraries if find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])
 
 
 def run(command, folder, env=None, **options):
@@ -124,6 +158,18 @@ def run(command, folder, env=None, **options):
 
 def probe(folder, *arguments, **options):
     return run([*PROBE, *JSON, *arguments], folder, **options)
+
+
+def start(folder, *arguments, **options):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(
+        [*PROBE, *JSON, *arguments], cwd=folder, text=True, **{"env": environment()} | pipes | options
+    )
+
+
+def ended(process):
+    output = process.communicate(timeout=120)
+    return Probed(process.returncode, *output)
 
 
 def wait_for(condition, seconds=120):

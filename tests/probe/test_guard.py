@@ -115,11 +115,17 @@ def twins(tmp_path):
         ("shutil.rmtree('out')", ["out/"]),
         ("shutil.rmtree('out'); os.makedirs('out/logs'); Path('out/logs/a.log').write_text('new')", ["out/"]),
         ("os.rename('best.pt', 'kept.bak')", ["best.pt", "kept.bak"]),
-        ("shutil.move('out', 'data'); open('data/out/model.pt', 'a').write('!')", ["data/out/", "data/out/model.pt", "out/"]),
+        (
+            "shutil.move('out', 'data'); open('data/out/model.pt', 'a').write('!')",
+            ["data/out/", "data/out/model.pt", "out/"],
+        ),
         ("Path('draft').write_text('new'); os.replace('draft', 'notes.txt')", ["notes.txt"]),
         ("os.link('notes.txt', 'twin'); os.remove('notes.txt'); open('twin', 'w').write('x')", ["notes.txt", "twin"]),
         ("os.mkdir('new'); os.rename('best.pt', 'new/b'); shutil.rmtree('new')", ["best.pt"]),
-        ("os.remove('latest'); os.symlink('data', 'latest'); Path('latest/x.csv').write_text('1')", ["data/x.csv", "latest"]),
+        (
+            "os.remove('latest'); os.symlink('data', 'latest'); Path('latest/x.csv').write_text('1')",
+            ["data/x.csv", "latest"],
+        ),
         ("os.rename('out', 'o'); os.chdir('o/logs'); os.remove('../model.pt'); os.chdir('../..')", ["o/", "out/"]),
     ],
 )  # fmt: skip

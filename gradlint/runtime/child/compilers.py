@@ -25,9 +25,12 @@ class _Extra:
         self._owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __get__(self, module: object, owner: type) -> object:
-        if id(module) not in self._owners:
+        if not self.belongs_to(module):
             raise AttributeError(self._name)  # on to `Module.__getattr__`
         return self._value(module)
+
+    def belongs_to(self, module: object) -> bool:
+        return id(module) in self._owners
 
     def give_to_results_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
         from torch.nn import Module
@@ -90,7 +93,19 @@ def install(notice: Callable[[str], None], guarded: bool) -> None:
         setattr(jit, name, saving.give_to_results_of(function))
     for name in ("script", "trace", "trace_module"):
         setattr(jit, name, saving.give_to_results_of(getattr(jit, name)))
-    torch.compile = _Extra("_orig_mod", lambda module: module).give_to_results_of(torch.compile)
+    original = _Extra("_orig_mod", lambda module: module)
+    torch.compile = original.give_to_results_of(torch.compile)
+    real_load_state = torch.nn.Module._load_from_state_dict
+
+    @functools.wraps(real_load_state)
+    def load_state(module: Any, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        """A checkpoint of a compiled model has `_orig_mod.` in its keys."""
+        if original.belongs_to(module):
+            for key in [key for key in state_dict if key.startswith(f"{prefix}_orig_mod.")]:
+                state_dict[prefix + key.removeprefix(f"{prefix}_orig_mod.")] = state_dict.pop(key)
+        real_load_state(module, state_dict, prefix, *args, **kwargs)  # type: ignore[no-untyped-call]
+
+    torch.nn.Module._load_from_state_dict = load_state  # type: ignore[assignment]
 
 
 def _copy(module: Any) -> Any:

@@ -6,11 +6,12 @@ import atexit
 import os
 import sys
 import warnings
+from functools import partial
 from importlib.util import find_spec
 from types import ModuleType, TracebackType
 from typing import Any
 
-from gradlint.runtime import devices, guard, processes
+from gradlint.runtime import devices, guard, processes, standins
 from gradlint.runtime.child import compilers, program, trackers
 from gradlint.runtime.child.watcher import Watcher
 from gradlint.runtime.imports import after_import
@@ -45,28 +46,16 @@ def join(job_file: str) -> None:
     if any("multiprocessing.resource_tracker" in argument for argument in sys.orig_argv):
         warnings.filterwarnings("ignore", "resource_tracker")  # it takes a run that was cut short for a leak
         return
-    watcher = _prepare(job_file, main=False)
+    folder, name = os.path.split(job_file)
+    # The script may have replaced itself, with `os.execv`.
+    watcher = _prepare(job_file, main=Session(folder).read(name.replace("job", "rank")) == os.getppid())
     print_exception = sys.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         watcher.ended_with(error)
         print_exception(kind, error, traceback)
 
-    def watch_targets(module: ModuleType) -> None:
-        """multiprocessing catches what its target raises, so that it never comes to the hook above."""
-        run = module.BaseProcess.run
-
-        def watched(process: Any) -> None:
-            try:
-                run(process)
-            except BaseException as error:
-                watcher.ended_with(error)
-                raise
-
-        module.BaseProcess.run = watched
-
     sys.excepthook = excepthook
-    after_import("multiprocessing.process", watch_targets)
 
 
 def _prepare(job_file: str, main: bool) -> Watcher:
@@ -79,4 +68,35 @@ def _prepare(job_file: str, main: bool) -> Watcher:
     after_import("torch", watcher.observe)
     # Handlers run last to first, and after the script's threads have ended: all of its work comes before this one.
     atexit.register(watcher.exiting)
+    after_import("multiprocessing.process", partial(_watch_targets, watcher))
+    real_exit = os._exit
+
+    def exit_now(status: int) -> None:
+        """The way out of every fork, and of scripts that do not care to wait for their threads."""
+        try:
+            watcher.exiting()
+        finally:
+            real_exit(status)
+
+    vars(os).update(_exit=standins.Builtin(real_exit, exit_now, "os"))
     return watcher
+
+
+def _watch_targets(watcher: Watcher, module: ModuleType) -> None:
+    """multiprocessing catches what `run` raises, so that it never comes to `sys.excepthook`."""
+    real_bootstrap = module.BaseProcess._bootstrap
+
+    def bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
+        run = process.run
+
+        def watched() -> None:
+            try:
+                run()
+            except BaseException as error:
+                watcher.ended_with(error)
+                raise
+
+        process.run = watched
+        return real_bootstrap(process, *args, **kwargs)
+
+    module.BaseProcess._bootstrap = bootstrap

@@ -1,21 +1,16 @@
 """Runs a script, module, notebook or model as its own `__main__`, the way that `python` or Jupyter would."""
 
 from __future__ import annotations
-import __future__
 
-import ast
 import builtins
-import inspect
-import linecache
 import os
 import runpy
 import sys
-from bisect import bisect_right
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gradlint.runtime import devices
 from gradlint.runtime.session import Job
@@ -50,24 +45,25 @@ def run(job: Job, observer: Callable[[], Observer | None]) -> None:
         case "module":
             _run_module(job)
         case "notebook":
-            _run_notebook(job, main)
+            from gradlint.runtime.child import notebook
+
+            notebook.run(job, vars(main))
         case "model":
             _run_model(job, observer)
-
-
-def locate(job: Job, filename: str, line: int) -> tuple[str, int | None, int]:
-    """The path, the cell and the line there, for a line of running code."""
-    if job.form == "notebook" and filename == job.path and job.cells:
-        first, cell = job.cells[max(bisect_right(job.cells, line, key=lambda entry: entry[0]) - 1, 0)]
-        return filename, cell, line - first + 1
-    return os.path.abspath(filename), None, line
 
 
 def _run_script(job: Job, main: ModuleType) -> None:
     vars(main).update(__file__=job.path, __cached__=None, __loader__=SourceFileLoader("__main__", job.path))
     with open(job.path, "rb") as file:
         source = file.read()
-    exec(compile(source, job.path, "exec", dont_inherit=True), vars(main))
+    try:
+        code = compile(source, job.path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        if getattr(error, "lineno", None):
+            raise
+        # Null bytes and unknown encodings come without a place.
+        raise SyntaxError(error.args[0], (job.path, 1, 1, None)) from None
+    exec(code, vars(main))
 
 
 def _run_module(job: Job) -> None:
@@ -79,30 +75,6 @@ def _run_module(job: Job) -> None:
     if spec and spec.submodule_search_locations is not None and find_spec(f"{job.target}.__main__") is None:
         raise CannotRun(f"`{job.target}` is a package without a `__main__` module, so it cannot be run")
     runpy._run_module_as_main(job.target)  # type: ignore[attr-defined]  # the function behind `python -m`
-
-
-def _run_notebook(job: Job, main: ModuleType) -> None:
-    lines = [line + "\n" for line in job.text.split("\n")]
-    linecache.cache[job.path] = (len(job.text), None, lines, job.path)  # with no time, it is never read again
-    vars(builtins).update(display=_display)
-    starts = [first - 1 for first, _ in job.cells] or [0]
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    loop = None
-    # One cell at a time, as each may begin with a `__future__` import, and an early one trains before a late one fails.
-    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
-        code = compile("\n" * start + "".join(lines[start:end]), job.path, "exec", flags, dont_inherit=True)
-        flags |= code.co_flags & __future__.annotations.compiler_flag
-        result = eval(code, vars(main))
-        if code.co_flags & inspect.CO_COROUTINE:
-            import asyncio
-
-            loop = loop or asyncio.new_event_loop()
-            loop.run_until_complete(result)
-
-
-def _display(*objects: object, **options: Any) -> None:
-    for shown in objects:
-        print(shown)
 
 
 def _run_model(job: Job, observer: Callable[[], Observer | None]) -> None:

@@ -13,6 +13,7 @@ from gradlint.runtime.session import Session
 def environment(session: Session) -> dict[str, str]:
     return {
         "WANDB_MODE": "disabled",
+        "WANDB_ERROR_REPORTING": "false",
         "SWANLAB_MODE": "disabled",
         "NEPTUNE_MODE": "debug",
         "COMET_START_ONLINE": "0",
@@ -21,6 +22,7 @@ def environment(session: Session) -> dict[str, str]:
         "CLEARML_OFFLINE_MODE": "1",
         "MLFLOW_TRACKING_URI": _mlflow_store(session),
         "MLFLOW_ALLOW_FILE_STORE": "true",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
         "DISABLE_MLFLOW_INTEGRATION": "TRUE",  # the Hugging Face Trainer's
     }
 

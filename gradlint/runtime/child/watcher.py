@@ -11,13 +11,12 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gradlint.finding import Stopped
 from gradlint.runtime import devices, processes
-from gradlint.runtime.child import compilers, crashes, program
+from gradlint.runtime.child import compilers, crashes
 from gradlint.runtime.child.stopping import StopRule
 from gradlint.runtime.observation import Progress
 from gradlint.runtime.session import Crash, Job, Result, Session
@@ -29,23 +28,36 @@ if TYPE_CHECKING:
 
 _POLL = 0.05
 _TIME_TO_CATCH_UP = 5.0  # for a rank that is still in its last step when another has ended its own
+_TIME_TO_END_STEP = 0.5  # for a run that is cut short
 _SNAPSHOT_SHARE = 0.02  # of the time so far, the most that interim results may take
 _sleep, _now = time.sleep, time.monotonic  # a script may replace them
 
 
 class Watcher:
     def __init__(self, session: Session, job: Job, main: bool) -> None:
-        self.session, self.job, self._main = session, job, main
-        self._pid, self._parent = os.getpid(), os.getppid()
-        self._rule = StopRule(job.steps)
+        self.session, self.job = session, job
         self.observer: Observer | None = None
         self._emulation: Emulation | None = None
         self._recorder: GraphRecorder | None = None
         self._notices: list[str] = []
+        self._loads_data = False
+        self._begin(main)
+        os.register_at_fork(after_in_child=self._forked)
+
+    def _begin(self, main: bool) -> None:
+        self._main = main
+        self._pid, self._parent = os.getpid(), os.getppid()
+        self._rule = StopRule(self.job.steps)
         self._passes = 0
         self._announced = self._reported = False
+        self._cut_short: Stopped | None = None
         self._lock = threading.RLock()
         self._started, self._snapshot_time = _now(), 0.0
+
+    def _forked(self) -> None:
+        """A fork may go on to train, as in Hogwild. It says nothing until it does."""
+        self._loads_data = _forked_for_loading()
+        self._begin(main=False)
 
     def announce(self) -> None:
         """From now on gradlint waits for this process's result, and can ask for it."""
@@ -57,7 +69,7 @@ class Watcher:
 
     def observe(self, torch: ModuleType) -> None:
         """Called at the end of the script's `import torch`."""
-        if self._is_fork():
+        if self._loads_data:
             return
         self.announce()
         if problem := devices.problem(self.job.device):
@@ -74,7 +86,8 @@ class Watcher:
             allow=tuple(self.job.allow),
             on_progress=self._progress,
             before_backward=self._recorder.record if self._recorder else None,
-            locate=partial(program.locate, self.job),
+            locate=self.job.locate,
+            follow_fork=lambda: not _forked_for_loading(),
             rescue=self._emulation.rescue if self._emulation else None,
         )
         observer.start()
@@ -87,7 +100,7 @@ class Watcher:
 
     def ended_with(self, error: BaseException) -> None:
         """Returns if the process may go on to exit by itself."""
-        if self._is_fork() or not self._announced or crashes.is_clean_exit(error):
+        if self._loads_data or not (self._main or self.observer) or crashes.is_clean_exit(error):
             return
         if not self._main:  # the script may have a way to cope, so the run goes on
             self._report("crash", crashes.cause_of(error))
@@ -100,7 +113,7 @@ class Watcher:
         self._park()
 
     def exiting(self) -> None:
-        if self._is_fork() or not self._announced:
+        if not self._announced:
             return
         self._report("finished")
         if self.observer is not None:
@@ -109,14 +122,14 @@ class Watcher:
         if self._main:
             processes.end_own_children()
 
-    def _is_fork(self) -> bool:
-        return os.getpid() != self._pid
-
     def _progress(self, progress: Progress) -> None:
-        if self._is_fork():
+        if self._loads_data:
             return
+        self.announce()
         self._passes = progress.backward_passes
-        if self._rule.reached(progress):
+        if self._cut_short:
+            self._report(self._cut_short)
+        elif self._rule.reached(progress):
             if self._rule.out_of_budget and progress.optimizer_steps:
                 self._notices.append(
                     f"Stopped after {self._passes} backward passes, since an optimizer took no step in the last "
@@ -140,6 +153,8 @@ class Watcher:
             main_frame = sys._current_frames().get(threading.main_thread().ident or 0)
             path, line = crashes.innermost(traceback.walk_stack(main_frame)) if main_frame else ("", 0)
             result = self._result(error, complete=stopped == "finished")
+            if result.failure and threading.get_ident() != threading.main_thread().ident:
+                result = self._result(error)  # the script may have changed what was being read
             self.session.post(
                 replace(
                     result,
@@ -179,15 +194,13 @@ class Watcher:
             _rank(),
             observation=observation,
             failure=failure,
-            script=script if crashes.is_user_file(script) else "",
+            script=os.path.abspath(script) if script and crashes.is_user_file(script) else "",
             emulated=self._emulation is not None and self._emulation.used,
             notices=self._notices,
         )
 
     def _park(self) -> NoReturn:
         """Waits to be killed. Exiting would make the other ranks crash before they have reported."""
-        if self._is_fork():
-            os._exit(1)
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
@@ -205,7 +218,10 @@ class Watcher:
             with suppress(OSError):
                 if reason := self.session.stop_reason():
                     asked = asked or _now()
-                    if reason != "steps" or not self._passes or _now() - asked > _TIME_TO_CATCH_UP:
+                    # The thread that trains gives the better answer, since nothing changes while it does.
+                    self._cut_short = None if reason == "steps" else reason
+                    patience = _TIME_TO_CATCH_UP if reason == "steps" else _TIME_TO_END_STEP
+                    if not self._passes or _now() - asked > patience:
                         self._report(reason)
 
     def _die(self) -> None:
@@ -217,6 +233,12 @@ class Watcher:
             guard.discard(self.session.folder)
             processes.end_group(self._pid)
         os.kill(self._pid, signal.SIGKILL)
+
+
+def _forked_for_loading() -> bool:
+    """Whether a DataLoader started this process, or one that it was forked from."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(module.startswith(("torch.utils.data.", "torchdata.")) for module in modules)
 
 
 def _rank() -> int:

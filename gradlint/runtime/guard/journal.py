@@ -155,7 +155,12 @@ def settle(folder: str) -> Changes:
         if to is not None or (os.path.lexists(path) and not is_new(path))
     }
     for path, fate in created.items():
-        if fate == "checkpoint" and os.path.lexists(path) and path not in journal.links and path not in journal.shown_as:
+        if (
+            fate == "checkpoint"
+            and os.path.lexists(path)
+            and path not in journal.links
+            and path not in journal.shown_as
+        ):
             diverted.add(_marked(path, path))
         if fate != "kept":
             with suppress(OSError):

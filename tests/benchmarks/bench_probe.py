@@ -1,0 +1,50 @@
+"""How much longer `gradlint probe` takes on a 3-step script than `python` does. Exits with 1 on a missed target."""
+
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CASES = Path(__file__).parents[2] / "fixtures" / "cases"
+SCRIPTS = ("core-concatenated-codes/clean", "core-blend-by-vector/broken")
+MOST = 1.5
+ROUNDS = 7
+
+
+def measure(command, folder):
+    """(wall, CPU) in seconds. The CPU time counts the script's process too."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GRADLINT_NO_CACHE": "1"}
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    done = subprocess.run([sys.executable, *command], cwd=folder, env=environment, capture_output=True, text=True)
+    wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode != ("gradlint" in command and folder.name == "broken"):
+        sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def main():
+    missed = False
+    for script in SCRIPTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = shutil.copytree(CASES / script, Path(scratch, script))
+            # In turns, so that a busy machine slows both alike. The first round only warms the disk cache.
+            rounds = [
+                (*measure(["train.py"], folder), *measure(["-m", "gradlint", "probe", "train.py"], folder))
+                for _ in range(ROUNDS + 1)
+            ][1:]
+        wall, cpu, probed_wall, probed_cpu = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"{script}: python {wall:.2f} s, probe {probed_wall:.2f} s; "
+            f"{probed_wall / wall:.2f} times the time, {probed_cpu / cpu:.2f} times the CPU (target: {MOST})"
+        )
+        missed |= max(probed_wall / wall, probed_cpu / cpu) > MOST
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
