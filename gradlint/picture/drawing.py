@@ -36,9 +36,6 @@ class _Tensor:
 
 
 def draw(diagram: Diagram) -> str:
-    with warnings.catch_warnings(action="ignore"):
-        from torchviz import make_dot
-
     # torchviz labels a node with the name of its class.
     nodes: dict[object, Any] = {one: type(_text(_operation_label(one)), (), {})() for one in diagram.operations}
     nodes |= {leaf: _Tensor(leaf.shape) for leaf in diagram.leaves}
@@ -47,7 +44,10 @@ def draw(diagram: Diagram) -> str:
     for loss in diagram.losses:
         nodes[loss] = _Tensor(loss.shape, next((nodes[one] for one in loss.inputs if isinstance(one, Operation)), None))
     stumps = [_Tensor(grad_fn=nodes[one]) for cut in diagram.cuts for one in cut.inputs if isinstance(one, Operation)]
-    dot = make_dot((*(nodes[one] for one in (*diagram.losses, *diagram.leaves)), *stumps))
+    with warnings.catch_warnings(action="ignore"):  # of torchviz's use of distutils
+        from torchviz import make_dot
+
+        dot = make_dot((*(nodes[one] for one in (*diagram.losses, *diagram.leaves)), *stumps))
 
     # The stumps served only to have the severed parts drawn.
     unwanted = {str(id(stump)) for stump in stumps}
