@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from rule_pages import example
 
 from gradlint.cli import main
-from rule_pages import example
 
 BROKEN = example("GRD402", "Broken")
 FIXED = BROKEN.replace("[nn.Linear(4, 2), nn.Linear(2, 1)]", "nn.ModuleList([nn.Linear(4, 2), nn.Linear(2, 1)])")

@@ -5,10 +5,10 @@ import runpy
 import numpy as np
 import pytest
 import torch
+from rule_pages import example, marked_lines
 from torch import nn
 
 from gradlint import assert_trains
-from rule_pages import example, marked_lines
 
 
 class Net(nn.Module):

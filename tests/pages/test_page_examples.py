@@ -5,10 +5,10 @@ import runpy
 
 import pytest
 import torch
+from rule_pages import example, marked_lines
 
 import gradlint
 from gradlint.catalog import rules
-from rule_pages import example, marked_lines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

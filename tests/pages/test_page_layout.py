@@ -1,9 +1,9 @@
 import re
 
 import pytest
+from rule_pages import OVERVIEW, example, marked_lines, overview
 
 from gradlint.catalog import RULES_FOLDER, find_rule, rules
-from rule_pages import OVERVIEW, example, marked_lines, overview
 
 HEADINGS = ["What it finds", "Why it matters", "Broken", "Fixed", "When it is intended"]
 ROOT = OVERVIEW.parents[1]

@@ -4,7 +4,6 @@ import textwrap
 from xml.etree import ElementTree
 
 import pytest
-
 from rule_pages import example, marked_lines
 
 TRAINING = """\
