@@ -29,6 +29,7 @@ _BODY = {
     )
 }
 _IN_TEMPLATE = re.compile(r"""\\[^{}]|\{\{?|\}|'''|\"\"\"|['"\n]""", re.DOTALL)
+_DEEPEST = 500  # past any nesting that Python takes; each level of an f-string reads all that it holds again
 
 
 class Token(NamedTuple):
@@ -80,7 +81,7 @@ def _string_end(text: str, opening: re.Match[str], spans: list[tuple[int, int]] 
             field = None
         in_code = stack[-1] in "{("
         match = (_TOKEN if in_code else _IN_TEMPLATE).search(text, at)
-        if match is None:
+        if match is None or len(stack) > _DEEPEST:
             if field and spans is not None:
                 spans.append((field[0], len(text)))
             return len(text)

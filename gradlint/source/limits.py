@@ -20,6 +20,9 @@ _PROSE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _ROUND = bytes.maketrans(b"[{]}", b"(())")
+_COMMAS = bytes.maketrans(b"()", b",,")
+_INNERMOST = re.compile(rb"\([^()]*+\)")
+_TABLE_LEVELS = 20
 _KEYWORDS = {"and", "or", "not", "if", "for", "lambda", "await", "yield", "as"}
 
 
@@ -31,7 +34,7 @@ def too_deep(text: str) -> tuple[int, str] | None:
 
 
 def _plainly_shallow(text: str) -> bool:
-    """True of nearly every real file, and found at the speed of `re`: no statement is long enough to pass a limit."""
+    """True of nearly every real file, and found at the speed of `re`: no statement could pass a limit."""
     if text.count("elif") > MOST_BRANCHES:
         return False
     parts = _PROSE.split(text)
@@ -41,15 +44,28 @@ def _plainly_shallow(text: str) -> bool:
             if len(literal) > MOST_OPERATORS or sum(map(literal.count, "([{")) > MOST_BRACKETS:
                 return False
     code = "s".join(parts[::2]).replace("\\\n", "").encode("utf-8", "replace").translate(_ROUND, b" \t")
-    depth = size = brackets = 0
-    for line in code.split():
+    lines = code.split()
+    depth = size = brackets = first = 0
+    for stop, line in enumerate(lines, 1):
         opened = line.count(40)
         depth, size, brackets = depth + opened - line.count(41), size + len(line), brackets + opened
-        if size > MOST_OPERATORS or brackets > MOST_BRACKETS:
-            return False
-        if depth <= 0:
-            depth = size = brackets = 0
+        if depth <= 0 or stop == len(lines):
+            if (size > MOST_OPERATORS or brackets > MOST_BRACKETS) and not _only_wide(b"".join(lines[first:stop])):
+                return False
+            depth, size, brackets, first = 0, 0, 0, stop
     return True
+
+
+def _only_wide(statement: bytes) -> bool:
+    """Whether a long statement is a table: few levels of brackets, and short items in each."""
+    # A way down the tree crosses one item at each level, and one more for each keyword that has commas of its own.
+    crossed, longest = statement.count(b"lambda") + statement.count(b"for"), 0
+    for _ in range(_TABLE_LEVELS):
+        crossed, longest = crossed + 1, max(longest, *map(len, statement.translate(_COMMAS).split(b",")))
+        if b"(" not in statement:
+            return crossed * longest <= MOST_OPERATORS
+        statement = _INNERMOST.sub(b"_", statement)
+    return False
 
 
 def _deep_branches(text: str) -> tuple[int, str] | None:
@@ -80,7 +96,7 @@ class _Level:
     operators: int = 0  # in this item
     operand: int = 0  # of the operand that is being read: each `.name`, call and index adds one
     tallest: int = 0  # of this item's operands
-    lambdas: int = 0  # whose parameters are being read, so that a comma does not end the item
+    headers: int = 0  # each `lambda` before its `:` and `for` before its `in`, where a comma does not end the item
 
     @property
     def height(self) -> int:
@@ -108,15 +124,15 @@ def _deep_expression(text: str) -> tuple[int, str] | None:
         elif kind == "close" and len(levels) > 1:
             inner = levels.pop().height
             levels[-1].operand = max(levels[-1].operand, inner) + 1
-        elif kind == "newline" or (piece in (",", ";") and not level.lambdas):
+        elif kind == "newline" or (piece in (",", ";") and not level.headers):
             levels[-1] = _Level(finished=0 if kind == "newline" else level.height)
         elif piece == "." or kind == last.kind == "string":
             level.operand += 1
-        elif piece == ":":
-            level.lambdas -= bool(level.lambdas)
+        elif piece in (":", "in"):
+            level.headers -= bool(level.headers)
         elif piece in _KEYWORDS or (kind == "operator" and piece not in ",=" and not _is_doubled(text, last, token)):
             level.add_operator()
-            level.lambdas += piece == "lambda"
+            level.headers += piece in ("lambda", "for")
         if kind == "string" and "{" in piece:
             readers.append(fields(text, token))
         if len(levels) > MOST_BRACKETS + 1:

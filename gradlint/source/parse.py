@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import threading
 import warnings
 
 import libcst
@@ -12,6 +13,8 @@ from gradlint.source.limits import too_deep
 from gradlint.source.text import Source, Unreadable
 
 _PYTHON_2 = re.compile(r"""\s*(?:(?:print|exec)\s+[\w'">]|except\s+[\w.]+\s*,\s*\w+\s*:|raise\s+\w+\s*,)""")
+# Code within the limits can take more than the usual 8 MiB, and Windows and some threads have far less.
+_STACK = 64 * 2**20
 
 
 def parse(source: Source) -> libcst.Module:
@@ -19,12 +22,23 @@ def parse(source: Source) -> libcst.Module:
     if excess := too_deep(source.text):
         offset, reason = excess
         raise Unreadable(f"past gradlint's limits: {reason}", source.locate(offset, offset + 1))
+    outcomes: list[libcst.Module | BaseException] = []
+
+    def attempt() -> None:
+        try:
+            outcomes.append(libcst.parse_module(source.text))
+        except BaseException as error:  # also failed validations, and Rust's panics, which are no Exception
+            outcomes.append(error)
+
+    thread, usual = threading.Thread(target=attempt, daemon=True), threading.stack_size(_STACK)
     try:
-        return libcst.parse_module(source.text)
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # also failed validations, and Rust's panics, which are no Exception
-        raise _explain(source, error) from error
+        thread.start()
+    finally:
+        threading.stack_size(usual)
+    thread.join()
+    if isinstance(outcome := outcomes.pop(), BaseException):
+        raise _explain(source, outcome) from outcome
+    return outcome
 
 
 def _explain(source: Source, error: BaseException) -> Unreadable:
