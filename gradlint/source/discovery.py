@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,58 +38,94 @@ def walk(
     most_entries: int | None = None,
 ) -> Listing | None:
     """The Python files and notebooks under `top`; None past `most_entries`. Links to folders are not followed."""
-    import rignore
+    walk = _Walk(excluded, gitignore, parent_ignores, most_entries)
+    if walk.enters(top):
+        walk.unignored(top, walk.prunes)
+    while walk.awkward and not walk.stopped:
+        folder, names = walk.awkward.pop()
+        # What the walker cannot spell it cannot ignore either.
+        children = [folder / name for name in names if not _is_utf_8(str(folder / name))]
+        for child in (*children, *(walk.unignored(folder) if _is_utf_8(str(folder)) else ())):
+            if not walk.prunes(child):
+                walk.unignored(child, walk.prunes)
+    if walk.error:
+        raise walk.error
+    walk.listing.files.sort()
+    return None if walk.stopped else walk.listing
 
-    listing, errors, entries = Listing(), list[BaseException](), 0
 
-    # The files are gathered here because the walker cannot yield a name that is not UTF-8.
-    # It also swallows whatever this function raises.
-    def prune(path: Path) -> bool:
-        nonlocal entries
-        entries += 1
+@dataclass
+class _Walk:
+    excluded: Callable[[Path], bool]
+    gitignore: bool
+    parent_ignores: bool
+    entries_left: int | None
+    listing: Listing = field(default_factory=Listing)
+    # Folders with a name that is not UTF-8, which rignore's filter would drop with a complaint on standard error.
+    awkward: list[tuple[Path, list[str]]] = field(default_factory=list)
+    error: BaseException | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self.error is not None or (self.entries_left is not None and self.entries_left < 0)
+
+    def unignored(self, top: Path, prunes: Callable[[Path], bool] | None = None) -> list[Path]:
+        """What git does not ignore under `top`: as deep as `prunes` lets it go, or else only its children."""
+        import rignore
+
+        walker = rignore.walk(
+            top,
+            ignore_hidden=False,
+            read_ignore_files=self.gitignore,
+            read_git_ignore=self.gitignore,
+            read_git_exclude=self.gitignore,
+            read_global_git_ignore=self.gitignore,
+            read_parents_ignores=self.gitignore and self.parent_ignores,
+            require_git=repository_of(top) is not None,  # only then does it stop at the top of the repository
+            max_depth=None if prunes else 1,
+            should_exclude_entry=prunes,
+        )
+        found: list[Path] = []
+        while True:
+            with suppress(OSError, ValueError):  # a bad line in an ignore file, which git skips too, or such a name
+                found.extend(path for path in walker if path != top)
+                return found
+
+    def prunes(self, path: Path) -> bool:
+        """Takes a file into the listing, and tells whether to stay out of a folder."""
         try:
-            if errors or (most_entries is not None and entries > most_entries):
+            if self.stopped:
                 return True
             if not os.path.isdir(path):
-                if path.name.endswith(SUFFIXES) and not excluded(path):
-                    listing.files.append(path)
+                if path.name.endswith(SUFFIXES) and not self.excluded(path):
+                    self.listing.files.append(path)
                 return True
-            if os.path.islink(path) or excluded(path) or is_environment(path):
-                return True
-            return not can_list(path)
-        except BaseException as error:
-            errors.append(error)
+            return os.path.islink(path) or self.excluded(path) or is_environment(path) or not self.enters(path)
+        except BaseException as error:  # the walker would swallow it
+            self.error = error
             return True
 
-    def can_list(folder: Path) -> bool:
-        if not os.access(folder, os.R_OK | os.X_OK):
-            listing.locked.append(folder)
-        return folder not in listing.locked
-
-    if not can_list(top):
-        return listing
-    walker = rignore.walk(
-        top,
-        ignore_hidden=False,
-        read_ignore_files=gitignore,
-        read_git_ignore=gitignore,
-        read_git_exclude=gitignore,
-        read_global_git_ignore=gitignore,
-        read_parents_ignores=gitignore and parent_ignores,
-        require_git=repository_of(top) is not None,  # only then does it stop at the top of the repository
-        should_exclude_entry=prune,
-    )
-    while True:
+    def enters(self, folder: Path) -> bool:
         try:
-            next(walker)
-        except StopIteration:
-            break
-        except (OSError, ValueError):
-            continue  # a bad line in an ignore file, which git skips too, or such a name
-    if errors:
-        raise errors[0]
-    listing.files.sort()
-    return None if most_entries is not None and entries > most_entries else listing
+            with os.scandir(folder) as scan:
+                entries = list(scan)
+        except OSError:
+            self.listing.locked.append(folder)
+            return False
+        if self.entries_left is not None:
+            self.entries_left -= len(entries)
+        # A data set may hold a million files, each of which would cost a call from the walker.
+        if not any(entry.name.endswith(SUFFIXES) or entry.is_dir(follow_symlinks=False) for entry in entries):
+            return False
+        names = [entry.name for entry in entries]
+        if _is_utf_8("".join((str(folder), *names))):
+            return True
+        self.awkward.append((folder, names))
+        return False
+
+
+def _is_utf_8(name: str) -> bool:
+    return name.isascii() or "\ufffd" not in os.fsencode(name).decode(errors="replace")
 
 
 def repository_of(folder: Path) -> Path | None:
