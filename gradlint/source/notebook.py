@@ -18,8 +18,9 @@ _CELL_MAGIC = re.compile(
 )
 _FIRST_INDENT = re.compile(rf"{_BLANK_LINES}[ \t]")
 _INDENT = re.compile(r"[ \t\f]*+")
+_PROMPT = re.compile(r"^(?:>>>|\.\.\.)(?= |$)", re.M)
 _REST = r"(?:.*\\\n)*+.*+"
-_TARGET = r"(?:[\w.,*()\[\] \t]|'\w*+'|\"\w*+\")++=[ \t]*+"
+_TARGET = r"(?:[\w.,:*()\[\] \t]|'[^'\\\n]*+'|\"[^\"\\\n]*+\")++=[ \t]*+"
 _TIMED = re.compile(
     rf"(?P<target>{_TARGET})?(?P<magic>%(?:time|prun|memit)[ \t]++)"
     r"(?![-!%#\n]|(?:for|while|if|with|try|def|class|async)\b)"
@@ -99,6 +100,8 @@ def mask(cell: str) -> str:
 
     IPython's own transformer would shift lines, and turn the code after `%time` into a string.
     """
+    if cell.lstrip("\n").startswith(">>> "):  # pasted from the docs; what is left is an indented cell
+        cell = _PROMPT.sub("   ", cell)
     pieces, at = [], 0
     while magic := _CELL_MAGIC.match(cell, at):
         if magic["name"] not in _PYTHON_BODY:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -14,6 +15,8 @@ class UnknownRule(ValueError):
     def __init__(self, selector: str) -> None:
         names = [text for rule in catalog.rules().values() for text in (rule.code, rule.name)]
         hint = suggestion(selector.upper() if selector[-1:].isdigit() else selector.lower(), names)
+        if re.fullmatch(r"(?!G)[A-Z]+\d+", selector):  # another linter's code, such as E501
+            hint = ""
         super().__init__(f"unknown rule `{selector}`; {hint or '`gradlint explain` lists the rules'}")
 
 

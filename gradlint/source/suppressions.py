@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from gradlint import catalog
 from gradlint.source import selection
 from gradlint.source.statements import Statement
 
 _CODES = r"(?:\s*+:\s*+(?P<codes>(?:[A-Z]++\d++[\s,]*+)*+))?"
 _NOQA = re.compile(rf"#\s*+(?P<file>gradlint\s*+:\s*+)?(?i:noqa)(?![\w-]){_CODES}")
 _IGNORE = re.compile(r"#\s*+gradlint\s*+:\s*+(?P<verb>[\w-]*+)(?P<rest>[^#]*+)")
+_WORD = re.compile(r"[\w-]++")
 _SELECTORS = re.compile(r"\s*+\[([^\]]*+)\]")
 
 
@@ -39,18 +41,26 @@ class Suppressions:
         rules: set[str] = set()
         for match in _NOQA.finditer(comment):
             named = selection.codes("ALL") if match["codes"] is None else self._noqa(match["codes"], statement)
-            if match["file"] and not statement.code:
-                self._everywhere |= named
-            elif match["file"]:
-                self.problems.append((statement.start, "`gradlint: noqa` is for a whole file: give it its own line"))
+            if match["codes"] == "" and (word := _WORD.match(comment, match.end())) and catalog.find_rule(word[0]):
+                self.problems.append((statement.start, f"`noqa` needs codes; write `# gradlint: ignore[{word[0]}]`"))
+            if match["file"]:
+                self._silence_file(named, "noqa", statement)
             elif statement.code:
                 rules |= named
         for match in _IGNORE.finditer(comment):
             if match["verb"] == "ignore":
                 rules |= self._ignore(match["rest"], statement)
+            elif match["verb"] == "file-ignore":
+                self._silence_file(self._ignore(match["rest"], statement), "file-ignore", statement)
             elif match["verb"].lower() != "noqa" and match["rest"].startswith(("[", "=")):
                 self.problems.append((statement.start, "unknown comment; write `# gradlint: ignore[RULE]`"))
         return rules
+
+    def _silence_file(self, rules: Iterable[str], verb: str, statement: Statement) -> None:
+        if statement.code:
+            self.problems.append((statement.start, f"`gradlint: {verb}` is for a whole file: give it its own line"))
+        else:
+            self._everywhere.update(rules)
 
     def _noqa(self, listed: str, statement: Statement) -> frozenset[str]:
         known = selection.codes("ALL")
