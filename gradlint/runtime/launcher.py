@@ -118,8 +118,7 @@ class Run:
         try:
             while child.poll() is None and not self._should_stop() and child.pid not in session.pids("final"):
                 time.sleep(_POLL)
-            if session.stop_reason() is None:
-                self._wait_until(lambda: child.poll() is not None, _TIME_TO_EXIT)
+            self._wait_until(lambda: child.poll() is not None or self._should_stop(), _TIME_TO_EXIT)
             if child.poll():
                 session.ask_to_stop("crash")
             if session.stop_reason() is not None:

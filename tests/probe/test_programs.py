@@ -114,7 +114,9 @@ def test_another_environment_needs_only_torch(tmp_path):
         assert not any(map(find_spec, ["click", "libcst", "pytest"]))
     """
     script = write(tmp_path / "train.py", bare, GATED, LOOP)
-    probe(tmp_path, "--python", "env/bin/python", "train.py").assert_only_the_gate_starves(script)
+    probe(tmp_path, "--python", "env/bin/python", "train.py", env={"PYTHONPATH": ""}).assert_only_the_gate_starves(
+        script
+    )
 
 
 def notebook(path, *sources):

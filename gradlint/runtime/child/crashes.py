@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Iterable
-from types import FrameType
+from types import FrameType, TracebackType
 
 import gradlint
 from gradlint.runtime.frames import is_user_file
@@ -54,14 +54,23 @@ def show(error: BaseException) -> None:
         if not isinstance(error.code, int):
             os.write(2, f"{error.code}\n".encode(errors="backslashreplace"))
         return
-    whole = traceback.TracebackException.from_exception(error)
-    parts = [whole]
-    for part in parts:
-        # Where the fault is gradlint's own, its frames are what a bug report needs.
-        if not (part.stack and part.stack[-1].filename.startswith(_OURS) and os.environ.get("GRADLINT_DEBUG")):
-            part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
-        parts += filter(None, [part.__cause__, part.__context__])
-    os.write(2, "".join(whole.format()).encode(errors="backslashreplace"))
+    hide_our_frames(error)
+    os.write(2, "".join(traceback.format_exception(error)).encode(errors="backslashreplace"))
+
+
+def hide_our_frames(error: BaseException) -> None:
+    """From its traceback, and from those of its causes. GRADLINT_DEBUG keeps them, for a bug report."""
+    errors = [] if os.environ.get("GRADLINT_DEBUG") else [error]
+    for each in errors:
+        entries, entry = [], each.__traceback__
+        while entry is not None:
+            entries.append(entry)
+            entry = entry.tb_next
+        for kept in reversed(entries):
+            if not kept.tb_frame.f_code.co_filename.startswith(_OURS):
+                entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno or 0)
+        each.with_traceback(entry)
+        errors += [cause for cause in (each.__cause__, each.__context__) if cause and cause not in errors]
 
 
 def _text(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from gradlint.runtime import devices, guard, processes, standins
-from gradlint.runtime.child import compilers, program, trackers
+from gradlint.runtime.child import compilers, crashes, program, trackers
 from gradlint.runtime.child.watcher import Watcher
 from gradlint.runtime.imports import after_import
 from gradlint.runtime.session import Job, Session
@@ -53,7 +53,8 @@ def join(job_file: str) -> None:
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         watcher.ended_with(error)
-        print_exception(kind, error, traceback)
+        crashes.hide_our_frames(error)
+        print_exception(kind, error, error.__traceback__)
 
     sys.excepthook = excepthook
 
@@ -94,6 +95,7 @@ def _watch_targets(watcher: Watcher, module: ModuleType) -> None:
                 run()
             except BaseException as error:
                 watcher.ended_with(error)
+                crashes.hide_our_frames(error)
                 raise
 
         process.run = watched

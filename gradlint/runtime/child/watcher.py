@@ -74,6 +74,12 @@ class Watcher:
         self.announce()
         if problem := devices.problem(self.job.device):
             self.fail(problem)
+        try:
+            self._start_observer()
+        except Exception as fault:  # raised from here, it would pass for the script's own
+            self.fail(f"cannot watch torch {torch.__version__}: {_bug(fault)}")
+
+    def _start_observer(self) -> None:
         from gradlint.runtime.observer import Observer
 
         self._emulation = devices.prepare(self.job.device, self._main)
@@ -106,9 +112,11 @@ class Watcher:
             self._report("crash", crashes.cause_of(error))
             return
         if not self._reported:
+            cause = crashes.cause_of(error)
+            frames = cause.__traceback__
             with suppress(OSError):
                 crashes.show(error)
-            self._report("crash", crashes.cause_of(error))
+            self._report("crash", cause.with_traceback(frames))
         self.session.ask_to_stop("crash")
         self._park()
 
@@ -186,7 +194,7 @@ class Watcher:
             if self.observer is not None:
                 observation = self.observer.observation(error, complete=complete).to_json()
         except Exception as fault:
-            failure = f"a bug in gradlint: {traceback.format_exc(-2).strip() or fault}"
+            failure = _bug(fault)
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
         return Result(
             self._pid,
@@ -233,6 +241,16 @@ class Watcher:
             guard.discard(self.session.folder)
             processes.end_group(self._pid)
         os.kill(self._pid, signal.SIGKILL)
+
+
+def _bug(fault: Exception) -> str:
+    if os.environ.get("GRADLINT_DEBUG"):
+        traceback.print_exception(fault)
+    where = traceback.extract_tb(fault.__traceback__)[-1]
+    return (
+        f"a bug in gradlint: {type(fault).__name__}: {fault} at {where.filename}:{where.lineno}\n"
+        "GRADLINT_DEBUG=1 shows the traceback to report."
+    )
 
 
 def _forked_for_loading() -> bool:

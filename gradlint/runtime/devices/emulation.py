@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gradlint.runtime import private
 from gradlint.runtime.devices import internals
 from gradlint.runtime.devices.internals import storage_of
 
@@ -36,6 +38,7 @@ class Emulation:
     def __init__(self, posing: bool) -> None:
         self.posing = posing  # whether `torch.cuda.is_available()` is true
         self.used = False
+        self._mode = _Mode(self)
         self.current = 0  # as `torch.cuda.set_device` left it
 
     def rescue(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> bool:
@@ -45,17 +48,27 @@ class Emulation:
         """
         kwargs = kwargs or {}
         wanted = func in (Tensor.cuda, Tensor.pin_memory, Tensor.record_stream) or kwargs.get("pin_memory") is True
-        named = args[1:2] if func in (Tensor.to, Tensor.type) else ()
+        named = args[1:2] if func in (Tensor.to, Tensor.type) else args[:1] if func in _UNTOUCHED else ()
         if not wanted and not any(map(self.names_cuda, (*named, kwargs.get("device"), kwargs.get("dtype")))):
             return False
         return self.start()
 
     def start(self) -> bool:
         """False if it is running already, on this thread."""
-        if any(isinstance(mode, _Mode) for mode in internals.modes()):
+        if self._mode in internals.modes():
             return False
-        internals.slip_under_modes(_Mode(self))
+        internals.slip_under_modes(self._mode)
         return True
+
+    @contextmanager
+    def in_backward(self) -> Iterator[None]:
+        """Modes are off there, but hooks, custom Functions and recomputed checkpoints ask for CUDA as forward does."""
+        started = self.used and self.start()
+        try:
+            yield
+        finally:
+            if started:
+                private.remove_mode(self._mode)
 
     def names_cuda(self, value: object) -> bool:
         return self.index_of(value) is not None or _cpu_type(value) is not None
@@ -81,6 +94,8 @@ class Emulation:
             index = _whereabouts(args[0])
             return _QUESTIONS[func](index) if index >= 0 and not asked_by_torch() else func(*args, **kwargs)
         if func in _UNTOUCHED:
+            if args and type(args[0]) is int:  # a bare number means the machine's accelerator, and there is none
+                args = (f"cuda:{args[0]}", *args[1:])
             return func(*args, **kwargs)
         if func in (Tensor.to, Tensor.cuda, Tensor.cpu, Tensor.type, Tensor.type_as):
             return self._convert(func, args[0], list(args[1:]), dict(kwargs))

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from gradlint.runtime import standins
+from gradlint.runtime import private, standins
 from gradlint.runtime.devices.emulation import Emulation, asked_by_torch
 from gradlint.runtime.imports import after_import
 
@@ -81,6 +81,7 @@ def install(emulation: Emulation) -> None:
     _cuda_functions(emulation)
     _constructors(emulation)
     _loading(emulation)
+    setattr(torch.autograd, private.ENGINE, emulation.in_backward()(getattr(torch.autograd, private.ENGINE)))
     after_import("torch.utils._device", functools.partial(_default_device, emulation))
     if torch.distributed.is_available():
         _distributed(emulation)
