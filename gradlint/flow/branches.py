@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import IntEnum
+from typing import TypeVar
 
 from gradlint.flow import graph
 from gradlint.flow.run import Changes, Run
@@ -26,6 +27,8 @@ from gradlint.flow.values import (
     options,
 )
 
+T = TypeVar("T")
+
 _MOST_OPTIONS = 24
 
 
@@ -44,6 +47,8 @@ def truth(run: Run, value: Value | None) -> bool | None:
         case Const():
             return bool(value.value)
         case Unknown():
+            if value.opposite in run.assumed:
+                return not run.assumed[value.opposite]
             return run.assumed.get(value)
         case Sequence():
             items = value.items
@@ -145,15 +150,17 @@ def _join_slot(run: Run, holder: object, values: list[Value]) -> Value:
     return join(run, values)
 
 
-def fork(run: Run, arms: list[Callable[[], Exit]]) -> Exit:
+def fork(run: Run, arms: Iterable[T], action: Callable[[T], Exit]) -> Exit:
     """Run each arm from the same state, and go on with all their results joined."""
     outer_journal, outer_path = run.journal, run.path
     outcomes: list[tuple[Exit, Changes]] = []
+    began = run.tick()
     for arm in arms:
         run.journal, run.path = {}, (*outer_path, run.tick())
+        run.trace.forks[run.clock] = began
         region = run.region
         try:
-            ending = arm()
+            ending = action(arm)
         finally:
             journal, run.journal, run.path = run.journal, outer_journal, outer_path
         run.region = region
@@ -172,6 +179,25 @@ def fork(run: Run, arms: list[Callable[[], Exit]]) -> Exit:
             (run.frame.returned if ending is Exit.RETURN else run.frame.jumped).append(changes)
     merge(run, [changes for ending, changes in outcomes if ending is result])
     return result
+
+
+def any_of(run: Run, choices: Collection[T], action: Callable[[T], Value]) -> Value:
+    """The result of doing something with one of the choices."""
+    if len(choices) < 2:
+        return join(run, map(action, choices))
+    results: list[Value] = []
+
+    def arm(choice: T) -> Exit:
+        results.append(action(choice))
+        return Exit.NORMAL
+
+    fork(run, choices, arm)
+    return join(run, results)
+
+
+def maybe(run: Run, action: Callable[[], Value]) -> Value:
+    """Do something that may also not happen."""
+    return any_of(run, (True, False), lambda happens: action() if happens else MISSING)
 
 
 def merge(run: Run, outcomes: list[Changes]) -> None:

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from gradlint.flow import attributes, branches, calls, classes, graph, modules, opaque, tensors, writes
+from gradlint.flow import (
+    attributes,
+    branches,
+    calls,
+    classes,
+    contents,
+    graph,
+    modules,
+    opaque,
+    ownership,
+    tensors,
+    writes,
+)
 from gradlint.flow.run import Run
 from gradlint.flow.values import (
     ANY_KEY,
     CONTENT,
     FALSE,
+    ITEMS,
     MISSING,
     NONE,
     SPENT,
@@ -34,10 +45,6 @@ _LONGEST = 400
 EMPTY = Items((), True)
 
 
-def number(value: int) -> Const:
-    return Const(value)
-
-
 def pair(run: Run, first: Value, second: Value) -> Sequence:
     return Sequence("tuple", (first, second), True, run.clock)
 
@@ -46,15 +53,6 @@ def iterator(run: Run, values: tuple[Value, ...], exact: bool, site: Site) -> Se
     made = Sequence("iterator", values, exact, run.clock)
     made.slots[SPENT], made.site = FALSE, site
     return made
-
-
-def parts(value: Value) -> Iterable[Value]:
-    """What a container or a union holds, without running any code."""
-    if type(value) is Sequence:
-        return value.items.values
-    if type(value) is Dictionary:
-        return value.slots.values()
-    return value.options if type(value) is Union else ()
 
 
 def items(run: Run, value: Value, site: Site) -> Items:
@@ -78,8 +76,8 @@ def items(run: Run, value: Value, site: Site) -> Items:
                 result = calls.call(run, method, Call([], {}, site))
                 if result is not value:
                     return items(run, result, site)
-            elif modules.ITEMS in value.slots:
-                return items(run, value.slots[modules.ITEMS], site)
+            elif ITEMS in value.slots:
+                return items(run, value.slots[ITEMS], site)
             elif value.cls is not None and value.cls.record:
                 return Items(tuple(value.slots.values()), True)
             return Items((Unknown(holds=opaque.reach(run, [value])),), False)
@@ -120,9 +118,9 @@ def extend(run: Run, sequence: Sequence, values: tuple[Value, ...], exact: bool)
 
 def _put_into(run: Run, container: Sequence | Dictionary, value: Value) -> None:
     owner = container.owner
-    attributes.note_store(run, value, owner[1] if owner else "", owner[0] if owner else None)
+    ownership.note_store(run, value, owner[1] if owner else "", owner[0] if owner else None)
     if owner is not None:
-        attributes.adopt(value, owner[0], "*" if owner[1] == modules.ITEMS else owner[1] + ".*")
+        ownership.adopt(value, owner[0], "*" if owner[1] == ITEMS else owner[1] + ".*")
 
 
 def thin(run: Run, sequence: Sequence) -> None:
@@ -173,8 +171,8 @@ def _update(run: Run, dictionary: Dictionary, call: Call) -> None:
 
 
 def merge_into(run: Run, dictionary: Dictionary, source: Value, site: Site) -> None:
-    if type(source) is Instance and modules.ITEMS in source.slots:
-        source = source.slots[modules.ITEMS]
+    if type(source) is Instance and ITEMS in source.slots:
+        source = source.slots[ITEMS]
     if type(source) is Dictionary:
         dictionary.open |= source.open
         for key, value in list(source.slots.items()):
@@ -188,7 +186,7 @@ def merge_into(run: Run, dictionary: Dictionary, source: Value, site: Site) -> N
             put(run, dictionary, key_of(name), value)
     elif type(source) is Union:
         for option in source.options:
-            for value in parts(option) if type(option) is Dictionary else items(run, option, site).values:
+            for value in contents.parts(option) if type(option) is Dictionary else items(run, option, site).values:
                 put(run, dictionary, ANY_KEY, value)
     elif type(source) is not Const:
         put(run, dictionary, ANY_KEY, branches.join(run, items(run, source, site).values))
@@ -238,9 +236,11 @@ def _is_plain(span: slice) -> bool:
 
 
 def _instance_item(run: Run, instance: Instance, key: Value, site: Site) -> Value:
-    if (method := classes.bound_member(run, instance, "__getitem__")) is not None:
+    if instance.cls is not None and instance.cls.record and isinstance(key_of(key), str):
+        return attributes.load(run, instance, str(key_of(key)), site)
+    if not (instance.cls and instance.cls.record) and (method := classes.bound_member(run, instance, "__getitem__")):
         return calls.call(run, method, Call([key], {}, site))
-    content = instance.slots.get(modules.ITEMS)
+    content = instance.slots.get(ITEMS)
     if content is None:
         return get_item(run, Sequence("tuple", items(run, instance, site).values, False, run.clock), key, site)
     if instance.layer == "Sequential" and type(content) is Dictionary and not isinstance(key_of(key), str):
@@ -249,7 +249,7 @@ def _instance_item(run: Run, instance: Instance, key: Value, site: Site) -> Valu
     if type(found) is not Sequence or not instance.is_module:
         return found
     piece = Instance(None, instance.layer, True, site, run.tick())
-    piece.slots[modules.ITEMS] = found
+    piece.slots[ITEMS] = found
     return piece
 
 
@@ -275,6 +275,8 @@ def set_item(run: Run, target: Value, key: Value, value: Value, site: Site) -> N
         case Dictionary():
             if isinstance(target.state_of, Optimizer):
                 target.state_of.exact &= key_of(key) != "params"
+            elif target.state_of is not None and target.born > run.frame.began:
+                _assign_into_state_dict(run, target.state_of, value, site)
             _put_into(run, target, value)
             put(run, target, key_of(key), value)
         case Unknown():
@@ -287,12 +289,20 @@ def set_item(run: Run, target: Value, key: Value, value: Value, site: Site) -> N
         case Instance():
             if (method := classes.bound_member(run, target, "__setitem__")) is not None:
                 calls.call(run, method, Call([key, value], {}, site))
-            elif modules.ITEMS in target.slots:
-                attributes.note_replacement(run, get_item(run, target, key, site), value)
-                attributes.adopt(value, target, "*" if key_of(key) is ANY_KEY else str(key_of(key)))
-                set_item(run, target.slots[modules.ITEMS], key, value, site)
+            elif ITEMS in target.slots:
+                ownership.note_replacement(run, get_item(run, target, key, site), value)
+                ownership.adopt(value, target, "*" if key_of(key) is ANY_KEY else str(key_of(key)))
+                set_item(run, target.slots[ITEMS], key, value, site)
             else:
-                attributes.store(run, target, key.value if type(key) is Const and type(key.value) is str else None, value, site)
+                attributes.store(
+                    run, target, key.value if type(key) is Const and type(key.value) is str else None, value, site
+                )
+
+
+def _assign_into_state_dict(run: Run, model: Value, value: Value, site: Site) -> None:
+    """`model.state_dict()[key] = value` changes a dict that is thrown away at once."""
+    sources = graph.operands(run, (value,))
+    writes.write(run, modules.leaves_of(run, model), sources, "GRD103", "assigning into state_dict()", site, keeps=True)
 
 
 def _set_sequence_item(run: Run, sequence: Sequence, key: Value, value: Value, site: Site) -> None:
@@ -326,8 +336,8 @@ def delete_item(run: Run, target: Value, key: Value) -> None:
 
 def contains(run: Run, container: Value, item: Value, at: int) -> bool | None:
     key = key_of(item)
-    if type(container) is Instance and modules.ITEMS in container.slots:
-        container = container.slots[modules.ITEMS]
+    if type(container) is Instance and ITEMS in container.slots:
+        container = container.slots[ITEMS]
     if type(container) is Dictionary:
         if not container.slots and not container.open:
             container.misses += (at,)

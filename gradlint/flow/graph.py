@@ -8,6 +8,7 @@ from gradlint.flow.run import Run
 from gradlint.flow.values import (
     MARKS,
     OUTSIDE,
+    SECOND_ORDER,
     Const,
     Cut,
     Dictionary,
@@ -90,17 +91,17 @@ def derive(run: Run, op: str, parents: list[Tensor], site: Site | None, kind: Ki
     result = Tensor(op, tuple(parents), live, cuts, kind, site, run.clock)
     if reduced or op == "add":
         result.grade = grade
+    if late and (run.loops or run.calling):
+        run.trace.late_uses.append(result)
     if live and run.region is not None and site is not None:
         return _without_grad(run, result)
-    if late:
-        run.trace.late_uses.append(result)
     return result
 
 
 def _without_grad(run: Run, result: Tensor) -> Tensor:
     region = run.region
     assert region is not None
-    stopped = Tensor("no_grad", result.parents, 0, result.cuts, result.kind, result.site, result.born)
+    stopped = Tensor("no_grad", result.parents, 0, result.cuts & ~SECOND_ORDER, result.kind, result.site, result.born)
     stopped.grade = result.grade
     if result.live > OUTSIDE:
         statement = region.frame.site
@@ -145,7 +146,7 @@ def constant(run: Run, site: Site | None, kind: Kind = Kind.TENSOR) -> Tensor:
 
 def cut(run: Run, rule: str, how: str, source: Tensor, site: Site, kind: Kind = Kind.TENSOR) -> Tensor:
     """The same value without its history."""
-    result = Tensor("cut", (source,), 0, source.cuts, kind, site, run.tick())
+    result = Tensor("cut", (source,), 0, source.cuts & ~SECOND_ORDER, kind, site, run.tick())
     result.grade = source.grade
     # An argument is no proof of a graph, but the result of a loss function is.
     if source.live > OUTSIDE or (source.live and source.grade == 2):
@@ -182,11 +183,9 @@ def restate(run: Run, leaf: Leaf, cuts: int | None = None) -> None:
     old = leaf.tensor.now or leaf.tensor
     live = leaf.bit if leaf.requires_grad else 0
     now = leaf.tensor.now = Tensor("leaf", (), live, old.cuts if cuts is None else cuts, old.kind, leaf.site, old.born)
-    now.alias, now.grade = leaf.bit, old.grade
+    now.alias, now.grade, now.leaf = leaf.bit, old.grade, leaf
 
 
 def single_leaf(run: Run, value: Value) -> Leaf | None:
     """The trainable that a value is, rather than one that it was computed from."""
-    if type(value) is Tensor and (value.now or value).op == "leaf":
-        return next(run.trace.members((value.now or value).alias), None)
-    return None
+    return (value.now or value).leaf if type(value) is Tensor else None

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradlint.flow import attributes, branches, calls, classes, containers, graph, opaque, tensors, training, writes
+from gradlint.flow import (
+    attributes,
+    branches,
+    calls,
+    classes,
+    containers,
+    graph,
+    opaque,
+    ownership,
+    tensors,
+    training,
+    writes,
+)
 from gradlint.flow.facts import TORCH, layer_group
 from gradlint.flow.run import Run
 from gradlint.flow.values import (
     ANY_KEY,
     FALSE,
+    ITEMS,
     NONE,
     TRUE,
     Call,
@@ -29,7 +42,6 @@ from gradlint.flow.values import (
     text_of,
 )
 
-ITEMS = "<items>"  # the content of a Sequential, a ModuleList and the like
 LISTS = frozenset({"Sequential", "ModuleList", "ParameterList"})
 DICTS = frozenset({"ModuleDict", "ParameterDict"})
 RETURN_SELF = frozenset(
@@ -70,11 +82,15 @@ def initialise(run: Run, module: Instance, call: Call) -> None:
         else:
             content = containers.copy(run, "list", NONE if given is None else given, call.site)
         run.store(module, ITEMS, content)
+        if isinstance(content, Sequence | Dictionary):
+            content.owner = (module, ITEMS)
         for key, child in _entries(content):
-            attributes.adopt(child, module, key or "*")
+            ownership.adopt(child, module, key or "*")
         return
     group = layer_group(name)
-    if group in (None, "plain", "loss") or any(is_false(call.keywords.get(k)) for k in ("affine", "elementwise_affine")):
+    if group in (None, "plain", "loss") or any(
+        is_false(call.keywords.get(k)) for k in ("affine", "elementwise_affine")
+    ):
         return
     has_bias = group == "weighted" and not is_false(call.get(2, "bias") if name == "Linear" else call.get(-1, "bias"))
     for part in ("weight", "bias") if has_bias else ("weight",) if group.startswith("weight") else ("*",):
@@ -175,7 +191,9 @@ def find_method(run: Run, module: Instance, name: str) -> Value | None:
 
 
 def call_module(run: Run, module: Instance, call: Call) -> Value:
-    outer, run.calling = run.calling, module if module.cls is not None else run.calling
+    outer = run.calling, run.call_began
+    if module.cls is not None:
+        run.calling, run.call_began = module, run.tick()
     try:
         for kind, hook in module.hooks:
             if kind == "register_forward_pre_hook":
@@ -184,7 +202,7 @@ def call_module(run: Run, module: Instance, call: Call) -> Value:
         result = _forward(run, module, call) if forward is None else calls.call(run, forward, call)
         return run_hooks(run, module, [hook for kind, hook in module.hooks if kind.endswith("d_hook")], call, result)
     finally:
-        run.calling = outer
+        run.calling, run.call_began = outer
 
 
 def run_hooks(run: Run, module: Value, hooks: list[Value], call: Call, result: Value) -> Value:
@@ -202,7 +220,7 @@ def _forward(run: Run, module: Instance, call: Call) -> Value:
         value = call.get(0, "input") or Unknown()
         steps = [child for key, child in _entries(module.slots.get(ITEMS, NONE))]
         steps += [child for key, child, _ in _registered(module) if child not in steps and _is_step(child)]
-        for child in steps[:1] if not run.thorough and run.fuel < 0 else steps:
+        for child in steps:
             value = calls.call(run, child, call.having(value))
         return value
     group = layer_group(name)
@@ -249,7 +267,8 @@ def method(run: Run, module: Instance, name: str, call: Call) -> Value:
     """A method of nn.Module that the project does not override."""
     first = call.get(0, "name", "target", "fn", "hook", "state_dict", "requires_grad", "mode")
     if name in RETURN_SELF:
-        module.resting |= name == "eval"
+        if name in ("eval", "train") and not call.args:
+            module.resting = name == "eval" and not run.training
         return module
     match name:
         case "__init__":
@@ -279,6 +298,12 @@ def method(run: Run, module: Instance, name: str, call: Call) -> Value:
     return NONE
 
 
+def container_method(run: Run, module: Instance, name: str, call: Call) -> Value:
+    """A method that a ModuleList or a ModuleDict shares with a list or a dict."""
+    result = calls.method(run, module.slots[ITEMS], name, call)
+    return module if name in ("append", "extend") else result
+
+
 def _register(run: Run, module: Instance, name: str, call: Call) -> None:
     key, value = text_of(call.get(0, "name")), call.get(1, "module", "param", "tensor") or NONE
     if name == "register_buffer" and type(value) is Tensor and not value.live and value.now is None:
@@ -302,7 +327,10 @@ def shared_method(run: Run, model: Value, name: str, call: Call) -> Value:
         return _state_dict(run, model, call)
     if name == "load_state_dict":
         sources = graph.operands(run, [call.get(0, "state_dict") or NONE]) or [graph.constant(run, call.site)]
-        writes.write(run, leaves_of(run, model), sources, "GRD103", "load_state_dict", call.site, keeps=False)
+        leaves = leaves_of(run, model)
+        writes.write(run, leaves, sources, "GRD103", "load_state_dict", call.site, keeps=False)
+        for leaf in run.trace.members(leaves):
+            leaf.restored = True
         return Unknown()
     named: list[Named]
     if name.endswith("parameters"):
@@ -322,7 +350,7 @@ def shared_method(run: Run, model: Value, name: str, call: Call) -> Value:
 
 
 def _state_dict(run: Run, model: Value, call: Call) -> Value:
-    state = Dictionary(run.clock)
+    state = Dictionary(run.tick())
     state.open, state.state_of = True, model
     keeps_graph = branches.truth(run, call.keywords.get("keep_vars", FALSE)) is not False
     for name, handle in parameters(run, model)[0]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gradlint.flow import branches, calls, containers, graph, modules, tensors, training, writes
+from functools import partial
+
+from gradlint.flow import branches, calls, contents, graph, modules, tensors, training, writes
 from gradlint.flow.facts import FRAMEWORKS, OPERATIONS
 from gradlint.flow.run import Run
 from gradlint.flow.values import (
@@ -41,6 +43,13 @@ def part(unknown: Unknown, key: object) -> Value:
     if key not in unknown.parts:
         unknown.parts[key] = Unknown(unknown.live, unknown.root or unknown)
     return unknown.parts[key]
+
+
+def test(unknown: Unknown, question: object) -> Value:
+    """The answer to a question about something unknown; the same one each time."""
+    if unknown.parts is None:
+        unknown.parts = {}
+    return unknown.parts.setdefault(question, Unknown())
 
 
 def set_part(run: Run, unknown: Unknown, key: object, value: Value) -> None:
@@ -88,7 +97,7 @@ def reach(run: Run, values: list[Value], *, escapes: bool = False) -> int:
         elif type(value) is Instance:
             queue += value.slots.values()
         else:
-            queue += containers.parts(value)
+            queue += contents.parts(value)
     run.fuel -= len(seen) // 8
     return leaves & ~OUTSIDE
 
@@ -98,14 +107,8 @@ def _callbacks(run: Run, call: Call) -> list[Tensor]:
     found: list[Tensor] = []
     for value in call.values if run.thorough else ():
         if type(value) is Function or (type(value) is Bound and type(value.callee) is Function):
-            results: list[Value] = []
-
-            def arm(callback: Value = value, results: list[Value] = results) -> branches.Exit:
-                results.append(calls.call_with_unknowns(run, callback, call.site, []))
-                return branches.Exit.NORMAL
-
-            branches.fork(run, [lambda: branches.Exit.NORMAL, arm])
-            found += graph.operands(run, results)
+            result = branches.maybe(run, partial(calls.call_with_unknowns, run, value, call.site, []))
+            found += graph.operands(run, (result,))
     for node in found:
         run.trace.escaped |= node.live
     return found
@@ -219,12 +222,12 @@ def method(run: Run, unknown: Unknown, name: str, call: Call) -> Value:
     return result
 
 
-def set_requires_grad(run: Run, unknown: Unknown, flag: Value, site: Site, *, assigned: bool = False) -> None:
+def set_requires_grad(run: Run, unknown: Unknown, flag: Value, site: Site) -> None:
     root = unknown.root or unknown
     if root.leaf is not None or root.holds or branches.truth(run, flag) is False:
         writes.switch(run, leaves_of(run, unknown), branches.truth(run, flag), surely=False)
     else:
-        writes.set_requires_grad(run, graph.node_of(run, unknown), flag, site, assigned=assigned)
+        writes.set_requires_grad(run, graph.node_of(run, unknown), flag, site)
 
 
 def framework_method(run: Run, name: str, call: Call) -> Value | None:

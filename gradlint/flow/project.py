@@ -28,6 +28,8 @@ class File:
     module: ir.Module
     bindings: dict[str, list[ir.Stmt]] = field(default_factory=dict)  # the top-level statements that bind each name
 
+    unconditional: frozenset[ir.Stmt] = frozenset()
+
     @property
     def path(self) -> str:
         return self.source.path
@@ -82,6 +84,7 @@ class Project:
         file = File(source, lower(parse(source), source.text))
         for name, statement in bindings(file.module.body):
             file.bindings.setdefault(name, []).append(statement)
+        file.unconditional = frozenset(file.module.body)
         self._kept += len(source.text)
         return file
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gradlint.flow.project import File, Project
-from gradlint.flow.trace import Iteration, Path, Trace
+from gradlint.flow.trace import Path, Trace
 from gradlint.flow.values import (
     MISSING,
     Cut,
     Function,
     Instance,
+    Iteration,
     Kind,
     Leaf,
     Mutable,
@@ -30,6 +32,13 @@ class OutOfFuel(Exception):
     """The run has taken all the steps that it may. Steps, not seconds, so that the result is always the same."""
 
 
+class Suspended(Exception):
+    """A context manager has been entered, and will not be left."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+
+
 @dataclass(slots=True, eq=False)
 class Frame:
     scope: Scope
@@ -38,10 +47,11 @@ class Frame:
     statement: ir.Spanned = field(default_factory=lambda: ir.Spanned(0, 0))
     results: list[Value] = field(default_factory=list)
     yielded: list[Value] = field(default_factory=list)
-    on_yield: Callable[[Value], bool] | None = None  # runs the body of a `with`; false stops the function
+    on_yield: Callable[[Value], None] | None = None  # runs the body of a `with`
     returned: list[Changes] = field(default_factory=list)  # by branches that have returned
     jumped: list[Changes] = field(default_factory=list)  # by branches that have left this iteration
     left_early: bool = False
+    began: int = 0  # when the statement did
 
     @property
     def site(self) -> Site:
@@ -72,16 +82,20 @@ class Run:
         self.frame = Frame(Scope(file, None, 0))
         self.stack: list[Frame] = []
         self.scopes: dict[str, Scope] = {}
-        self.executed: set[ir.Function] = set()
+        self.memos: dict[object, Value] = {}
         self.region: Region | None = None
         self.journal: Changes = {}  # the old content of the slots that this branch has changed
         self.path: Path = ()
         self.assumed: dict[Value, bool] = {}
         self.loops: tuple[Iteration, ...] = ()
-        self.repeats = 1  # the product of the iterations of the loops that are running
+        self.standing_in = False  # one call stands for any number of them, as the callers are unseen
+        self.nesting = 0  # of modules in `__init__`
+        self.deepest_nesting = 100
+        self.last_return: Site | None = None  # of the outermost call
         self.widening = 0  # when the innermost iteration began that stands for any number of them
         self.building: Instance | None = None  # the innermost object in `__init__`
         self.calling: Instance | None = None  # the innermost module being called
+        self.call_began = 0
         self.training = False  # set-up is over
         self.last_step = 0
         self.blank = Tensor("constant", (), 0, 0, Kind.MAYBE, None, 0)
@@ -92,6 +106,17 @@ class Run:
 
     def site(self, node: ir.Spanned) -> Site:
         return Site(self.frame.scope.file, node.start, node.end)
+
+    @contextmanager
+    def apart(self, scope: Scope) -> Iterator[None]:
+        """Run code that in truth ran earlier, when its module was imported."""
+        state = self.frame, self.path, self.region, self.loops, self.widening, self.building, self.calling
+        self.frame, self.path, self.region, self.loops, self.widening = Frame(scope), (), None, (), 0
+        self.building = self.calling = None
+        try:
+            yield
+        finally:
+            self.frame, self.path, self.region, self.loops, self.widening, self.building, self.calling = state
 
     def store(self, holder: Mutable, key: object, value: Value) -> None:
         if self.path and holder.born < self.path[-1]:
@@ -111,6 +136,8 @@ class Run:
         tensor = Tensor("leaf", (), bit, 0, Kind.TENSOR, site, self.tick())
         tensor.alias = bit
         leaf = Leaf(bit, kind, site, tensor.born, tensor, in_init=self.building is not None, in_forward=self.calling)
+        leaf.loops, leaf.call_began = self.loops, self.call_began
+        tensor.leaf = leaf
         leaves.append(leaf)
         return leaf
 

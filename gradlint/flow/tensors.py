@@ -76,7 +76,9 @@ def attribute(run: Run, handle: Tensor, name: str, site: Site) -> Value:
     if name == "grad":
         for leaf in run.trace.members(node.alias):
             leaf.wanted = True
-        return Tensor("grad", (), 0, FROM_GRAD, Kind.MAYBE, site, run.tick())
+        if node.op != "leaf" and node.live > OUTSIDE:
+            run.trace.asked.append(node)
+        return Tensor("grad", (node,), 0, FROM_GRAD, Kind.TENSOR, site, run.tick())
     if name == "requires_grad":
         leaf_or_none = graph.single_leaf(run, handle)
         if leaf_or_none is None or leaf_or_none.doubtful or leaf_or_none.kind == "phantom":
@@ -109,6 +111,8 @@ def method(run: Run, handle: Tensor, name: str, call: Call) -> Value:
         return handle
     if name == "numpy":
         return graph.cut(run, "GRD303", ".numpy()", node, call.site, Kind.ARRAY)
+    if name == "retain_grad":
+        run.trace.retained.add(node)
     if name in _NO_EFFECT:
         return NONE
     if name == "new":
@@ -137,7 +141,7 @@ def operation(run: Run, name: str, call: Call) -> Value:
     if group == "descriptions":
         return Unknown()
     if group == "factories":
-        placed = "device" in call.keywords or "dtype" in call.keywords or "like" in name or "new" in name
+        placed = "device" in call.keywords or "like" in name or "new" in name or call.loose
         return _made(run, Tensor("placed" if placed else "constant", (), 0, 0, Kind.TENSOR, site, run.tick()), call)
     if group in ("rewraps", "list_rewraps"):
         return _rewrap(run, name, call.shifted(1) if name == "new_tensor" else call)
@@ -225,12 +229,20 @@ def _made(run: Run, tensor: Tensor, call: Call) -> Tensor:
     return tensor
 
 
+def _literal(run: Run, data: Value, call: Call) -> Tensor:
+    """`torch.Tensor(3, 4)` is empty, and `torch.Tensor(array)` has the values that it was given."""
+    given = type(data) is Tensor or (type(data) is not Const and len(call.args) == 1)
+    return Tensor("literal" if given else "constant", (), 0, 0, Kind.TENSOR, call.site, run.tick())
+
+
 def _rewrap(run: Run, name: str, call: Call) -> Tensor:
     data = call.get(0, "data") or NONE
     source = graph.node_of(run, data)
     items = data.items.values if type(data) is Sequence else ()
     if name in TORCH["list_rewraps"] and type(data) is not Sequence:
-        return graph.derive(run, "move", [source], call.site)
+        return (
+            graph.derive(run, "move", [source], call.site) if source.live or source.cuts else _literal(run, data, call)
+        )
     # Shapes and settings are often of unknown origin. Only a known tensor is known to have a history.
     known = [node for node in graph.operands(run, (data,)) if node.kind is not Kind.MAYBE or node.op == "either"]
     if len(known) != 1 or known[0] is not source:
@@ -242,6 +254,6 @@ def _rewrap(run: Run, name: str, call: Call) -> Tensor:
     result = graph.cut(run, "GRD301", f"{shown}([...])" if items else f"{shown}(...)", source, call.site)
     if result.cuts != source.cuts and items and all(type(i) is Tensor and i.kind is Kind.TENSOR for i in items):
         run.trace.cuts[-1].hints = frozenset({"all-tensors"})
-    if "device" in call.keywords or "dtype" in call.keywords:
-        result.op = "placed" if not result.cuts else result.op
+    if not result.cuts:
+        result.op = "placed" if "device" in call.keywords else "constant" if type(data) is Const else "literal"
     return _made(run, result, call)

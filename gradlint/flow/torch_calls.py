@@ -190,7 +190,7 @@ def _checkpoint(run: Run, call: Call) -> Value:
 
 
 def _from_numpy(run: Run, call: Call) -> Value:
-    return graph.derive(run, "move", graph.operands(run, call.args[:1]), call.site)
+    return graph.derive(run, "literal", graph.operands(run, call.args[:1]), call.site)
 
 
 def _device(run: Run, call: Call) -> Value:
@@ -200,7 +200,9 @@ def _device(run: Run, call: Call) -> Value:
 def _parametrize(run: Run, call: Call) -> Value:
     module, name = call.get(0, "module"), text_of(call.get(1, "tensor_name"))
     if type(module) is Instance and name is not None:
-        attributes.store(run, module, f"parametrizations.{name}", call.get(2, "parametrization") or Unknown(), call.site)
+        attributes.store(
+            run, module, f"parametrizations.{name}", call.get(2, "parametrization") or Unknown(), call.site
+        )
         return module
     return opaque.call_function(run, "", call)
 

@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradlint.flow.values import Cut, Instance, Leaf, Optimizer, Site, Tensor
+from gradlint.flow.values import Cut, Instance, Iteration, Leaf, Optimizer, Site, Store, Tensor
+from gradlint.source import ir
 
 # The undecided branches that an event lies in, outermost first, each as the time at which its arm began.
 Path = tuple[int, ...]
-
-
-class Iteration(NamedTuple):
-    loop_began: int
-    began: int
 
 
 @dataclass(eq=False)
@@ -114,8 +110,18 @@ class Trace:
     overwrites: list[Overwrite] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     losses: list[Tensor] = field(default_factory=list)  # results of loss functions
+    asked: list[Tensor] = field(default_factory=list)  # tensors that are no leaves, but whose `.grad` is read
+    retained: set[Tensor] = field(default_factory=set)  # those on which `retain_grad` is called
+    unread: list[tuple[Tensor, Site]] = field(default_factory=list)  # losses whose variable is set again before any use
     late_uses: list[Tensor] = field(default_factory=list)  # operations on a tensor from before a step
     forced: list[Tensor] = field(default_factory=list)  # tensors on which requires_grad was set
+    stored: dict[Site, int] = field(default_factory=dict)  # when each statement last stored a tensor with a graph
+    attributes: list[tuple[Tensor, Store]] = field(default_factory=list)  # such tensors, stored on objects
+    forks: dict[int, int] = field(default_factory=dict)  # for each arm, the branching that it belongs to
+    executed: set[ir.Function] = field(default_factory=set)
+    built: int = 0  # when the subject's `__init__` ended
+    judged_until: int = 0  # from then on, the subject's other methods ran in no true order
+    reassigned: set[object] = field(default_factory=set)  # the attributes that those methods set
     subject: Instance | None = None  # the object under analysis, where there is no script
     exposed: int = 0  # trainables that the subject's methods hand out
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gradlint.flow import branches, calls, containers, graph, modules
+from functools import partial
+
+from gradlint.flow import attributes, branches, calls, containers, contents, graph, loops, modules
 from gradlint.flow.run import Run
 from gradlint.flow.trace import Clear, Kept, Sink, Spent, Step
 from gradlint.flow.values import (
@@ -13,9 +15,11 @@ from gradlint.flow.values import (
     OUTSIDE,
     SPENT,
     Call,
+    Const,
     Dictionary,
     Instance,
     Kind,
+    Method,
     Optimizer,
     Sequence,
     Site,
@@ -139,13 +143,15 @@ def optimizer_method(run: Run, optimizer: Optimizer, name: str, call: Call) -> V
         _give(run, optimizer, call.get(0, "param_group") or Unknown(), not run.path, call.site)
     elif name not in ("state_dict", "load_state_dict", "train", "eval"):
         optimizer.escaped = True
+        if "step" in name:
+            step(run, optimizer, call.site)
     return Unknown()
 
 
 def optimizer_attribute(run: Run, optimizer: Optimizer, name: str) -> Value:
     """Through `param_groups` the code reaches the parameters, and may change which they are."""
     if name != "param_groups":
-        return Unknown()
+        return Method(optimizer, name) if name in ("step", "zero_grad") else Unknown()
     group = Dictionary(run.clock)
     group.open = True
     group.state_of = optimizer
@@ -180,69 +186,63 @@ def clear(run: Run, leaves: int, site: Site) -> None:
 def optimizers_in(run: Run, value: Value, depth: int = 0) -> list[Optimizer]:
     if isinstance(value, Optimizer):
         return [value]
-    return [found for part in containers.parts(value) if depth < 3 for found in optimizers_in(run, part, depth + 1)]
+    return [found for part in contents.parts(value) if depth < 3 for found in optimizers_in(run, part, depth + 1)]
 
 
 def fit(run: Run, model: Instance, site: Site) -> None:
     """What Lightning's trainer does with a module."""
 
-    def hook(name: str, *given: Value) -> Value:
-        return calls.call_with_unknowns(run, modules.find_method(run, model, name), site, list(given))
+    def hook(name: str) -> Value:
+        return calls.call_with_unknowns(run, modules.find_method(run, model, name), site, [], 0)
 
     for name in ("setup", "configure_model"):
         hook(name)
     optimizers = optimizers_in(run, hook("configure_optimizers"))
     several = Sequence("list", tuple(optimizers), True, run.clock)
-    run.store(model, "<optimizers>", Unknown() if not optimizers else several if optimizers[1:] else optimizers[0])
+    handed = Unknown() if not optimizers else several if optimizers[1:] else optimizers[0]
+    run.store(model, attributes.OPTIMIZERS, handed)
     for name in ("on_fit_start", "on_train_start", "on_train_epoch_start"):
         hook(name)
     run.training = True
     method = modules.find_method(run, model, "training_step")
-    phased = "optimizer_idx" in calls.parameter_names(method)
+    names = [parameter.name for parameter in calls.parameters_of(method)]
+    phased = "optimizer_idx" in names and bool(optimizers)
     unknown = Optimizer(None, run.clock, modules.leaves_of(run, model), exact=False, escaped=True)
-    phases = [[each] for each in optimizers] if phased and optimizers else [optimizers or [unknown]]
+    phases = [[each] for each in optimizers] if phased else [optimizers or [unknown]]
 
     def iteration() -> None:
         hook("on_train_batch_start")
         for number, stepping in enumerate(phases):
+            before = len(run.trace.sinks)
             for optimizer in stepping:
                 clear(run, optimizer.holds, site)
-            given = {"optimizer_idx": containers.number(number)} if phased and optimizers else {}
-            before = len(run.trace.sinks)
-            result = calls.call_with_unknowns(run, method, site, [Unknown()], given)
-            returned_loss(run, result, calls.site_of(method) or site, certain=len(run.trace.sinks) == before)
+            arguments = calls.unknown_arguments(method, site, [], 0)
+            if phased and names.index("optimizer_idx") < len(arguments.args):
+                arguments.args[names.index("optimizer_idx")] = Const(number)
+            result = calls.call(run, method or NONE, arguments)
+            if all(event.path != run.path or not event.accumulates for event in run.trace.sinks[before:]):
+                returned_loss(run, result, run.last_return or calls.site_of(method) or site)
             for optimizer in stepping:
                 step(run, optimizer, site)
         hook("on_train_batch_end")
         for name in ("on_before_zero_grad", "on_after_backward", "on_train_epoch_end", "on_train_epoch_start"):
-            branches.fork(run, [lambda: branches.Exit.NORMAL, _arm(hook, name)])
+            branches.maybe(run, partial(hook, name))
 
-    calls.repeat(run, iteration)
+    loops.repeat(run, iteration)
     for optimizer in optimizers:
         optimizer.escaped = True
 
 
-def _arm(hook: calls.Hook, name: str) -> calls.Arm:
-    def arm() -> branches.Exit:
-        hook(name)
-        return branches.Exit.NORMAL
-
-    return arm
-
-
-def returned_loss(run: Run, result: Value, site: Site, *, certain: bool) -> None:
+def returned_loss(run: Run, result: Value, site: Site) -> None:
     """A framework differentiates a tensor, the first of a tuple, or the item "loss" of a dict."""
-    if not certain:
-        return
     if type(result) is Union:
-        for option in result.options:
-            returned_loss(run, option, site, certain=certain)
+        branches.any_of(run, result.options, lambda option: returned_loss(run, option, site) or NONE)
     elif type(result) is Dictionary and "loss" in result.slots:
-        returned_loss(run, result.slots["loss"], site, certain=certain)
+        returned_loss(run, result.slots["loss"], site)
     elif type(result) is Sequence and result.items.exact and result.items.values:
-        returned_loss(run, result.items.values[0], site, certain=certain)
+        returned_loss(run, result.items.values[0], site)
     elif type(result) is Tensor:
-        sink(run, result.now or result, site)
+        sink(run, result.now or result, site).retains = True
     else:
         for node in graph.operands(run, (result,)):
             run.trace.escaped |= node.live

@@ -20,10 +20,18 @@ SECOND_ORDER = 2  # computed from a gradient that has a graph
 MARKS = FROM_GRAD | SECOND_ORDER
 
 
+DEEPCOPY = "copy.deepcopy"
+
+
 class Site(NamedTuple):
     file: File
     start: int
     end: int
+
+
+class Iteration(NamedTuple):
+    loop_began: int
+    began: int
 
 
 class Value:
@@ -44,7 +52,7 @@ MISSING = Const(object())  # an empty slot
 class Unknown(Value):
     """Anything at all. Parts of it have the same `root`, which gets a trainable if it is used as a model."""
 
-    __slots__ = ("holds", "hooks", "leaf", "live", "name", "node", "optimizer", "parts", "root")
+    __slots__ = ("holds", "hooks", "leaf", "live", "name", "node", "opposite", "optimizer", "parts", "root")
 
     def __init__(self, live: int = 0, root: Unknown | None = None, holds: int = 0) -> None:
         self.live = live
@@ -55,6 +63,7 @@ class Unknown(Value):
         self.node: Tensor | None = None
         self.optimizer: Optimizer | None = None
         self.hooks: tuple[Value, ...] = ()
+        self.opposite: Unknown | None = None  # what `not` gives
         self.name = ""
 
 
@@ -81,6 +90,7 @@ class Store(NamedTuple):
     name: str
     owner: Instance | None  # whose attribute it went into
     in_init: bool
+    depth: int  # of calls
 
 
 class Tensor(Value):
@@ -90,7 +100,10 @@ class Tensor(Value):
     `grade` is 1 for a reduction, such as a mean, and 2 for the result of a loss function.
     """
 
-    __slots__ = ("alias", "base", "born", "cuts", "grade", "kind", "live", "now", "op", "parents", "site", "stores")
+    __slots__ = (
+        "alias", "base", "born", "cuts", "grade", "kind", "leaf", "live", "now", "op", "parents", "read", "site",
+        "stores",
+    )  # fmt: skip
 
     def __init__(
         self, op: str, parents: tuple[Tensor, ...], live: int, cuts: int, kind: Kind, site: Site | None, born: int
@@ -106,7 +119,9 @@ class Tensor(Value):
         self.alias = 0  # the trainables whose memory it shares
         self.base: Tensor | None = None  # the tensor whose memory it shares
         self.now: Tensor | None = None
+        self.leaf: Leaf | None = None  # the trainable that it is
         self.stores: tuple[Store, ...] = ()
+        self.read = False  # from a variable
 
 
 @dataclass(eq=False)
@@ -125,12 +140,16 @@ class Leaf:
     proven: bool = True  # for a phantom: it was used as only a model is
     copied: bool = False  # made from another tensor or model
     loaded: bool = False  # given its values, rather than drawn at random
+    restored: bool = False  # from a checkpoint
+    was_loss: bool = False  # a loss on which requires_grad was set
     updated: bool = False  # changed by hand while training
     wanted: bool = False  # its gradient is asked for
     in_init: bool = False
     in_forward: Instance | None = None  # the module whose call made it
+    call_began: int = 0  # when that call began
     placed: bool = False  # it was made on some device or with some dtype, so moving it may do nothing
     depth: int = 0  # of the call in which it got its name
+    loops: tuple[Iteration, ...] = ()
 
 
 @dataclass(eq=False)
@@ -167,6 +186,7 @@ class Items(Value):
 
 
 CONTENT = "<content>"
+ITEMS = "<items>"  # the slot for the content of a Sequential, a ModuleList and the like
 SPENT = "<spent>"
 ANY_KEY = Const("<any>")  # the slot of all keys that are not known
 
@@ -222,6 +242,7 @@ class Deferred(Value):
 
     statement: ir.Import | ir.Class
     scope: Scope
+    value: Value | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -237,9 +258,8 @@ class Function(Value):
     scope: Scope
     owner: Class | None = None
     style: str = "method"  # or static, class, property, cached, context
-    no_grad: Site | None = None
+    mode: GradMode | None = None
     memoised: bool = False
-    defaults: dict[str, Value] | None = None
 
 
 @dataclass(eq=False)
@@ -251,12 +271,17 @@ class Class(Value):
     statements: dict[str, ir.Stmt]  # what binds each member
     members: dict[str, Value] = field(default_factory=dict)  # those that have been needed
     record: bool = False  # a dataclass or a named tuple
+    layer: str = ""  # the class of torch.nn that it derives from
+    unseen_base: bool = False
 
 
 class Instance(Mutable):
     """An object of one of the project's classes, or of a class of torch.nn, whose name is then its `layer`."""
 
-    __slots__ = ("cls", "depth", "hooks", "is_module", "layer", "name", "owner", "resting", "site", "stored_at")
+    __slots__ = (
+        "cls", "depth", "guesses", "hooks", "is_module", "layer", "name", "owner", "resting", "shallow", "site",
+        "stored_at", "wild",
+    )  # fmt: skip
 
     def __init__(self, cls: Class | None, layer: str, is_module: bool, site: Site, born: int) -> None:
         super().__init__(born)
@@ -270,6 +295,9 @@ class Instance(Mutable):
         self.hooks: tuple[tuple[str, Value], ...] = ()
         self.resting = False  # `eval()` was called on it
         self.stored_at: dict[str, Site] = {}
+        self.guesses: dict[str, Value] = {}  # for attributes that nothing was seen to set
+        self.wild = False  # attributes were set by names that are not known
+        self.shallow = False  # its code is not followed, to save time
 
 
 @dataclass(slots=True, eq=False)

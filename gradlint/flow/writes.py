@@ -21,6 +21,12 @@ def in_place(run: Run, handle: Tensor, name: str, sources: list[Tensor], site: S
     if name == "detach_":
         handle.now = graph.cut(run, "GRD304", ".detach_()", node, site)
         return handle
+    if (differentiated := _gradient_of(handle)) is not None:
+        if name == "zero_":
+            training.clear(run, differentiated.alias, site)
+        elif any(source is not run.blank for source in sources):
+            run.trace.set_by_hand |= differentiated.alias or differentiated.live
+        return handle
     untracked = _through_data(handle) or run.region is not None
     if handle.alias and (untracked or node.live):
         how = "a write under no_grad" if run.region and not _through_data(handle) else "a write through .data"
@@ -50,6 +56,11 @@ def in_place(run: Run, handle: Tensor, name: str, sources: list[Tensor], site: S
     return handle
 
 
+def _gradient_of(handle: Tensor) -> Tensor | None:
+    base = handle.base or handle
+    return base.parents[0] if base.op == "grad" else None
+
+
 def _through_data(handle: Tensor) -> bool:
     while handle.base is not None and handle.op != "detached" and handle.parents:
         handle = handle.parents[0]
@@ -60,6 +71,9 @@ def set_data(run: Run, handle: Tensor, value: Value, site: Site) -> None:
     if type(value) is Tensor and value.op == "detached" and value.base is (handle.base or handle):
         return
     source = graph.node_of(run, value)
+    if _gradient_of(handle) is not None:
+        in_place(run, handle, "copy_", [source], site)
+        return
     if handle.alias:
         write(run, handle.alias, [source], "GRD101", "assigning to .data", site, keeps=False)
         return
@@ -112,7 +126,7 @@ def _serves_the_write(run: Run, cut: Cut) -> bool:
     return cut.statement == run.frame.site or (run.region is not None and cut.region == run.region.site)
 
 
-def set_requires_grad(run: Run, handle: Tensor, flag: Value, site: Site, *, assigned: bool = False) -> None:
+def set_requires_grad(run: Run, handle: Tensor, flag: Value, site: Site) -> None:
     wanted = branches.truth(run, flag)
     node = handle.now or handle
     if node.alias and node.op in ("leaf", "either"):
@@ -120,13 +134,11 @@ def set_requires_grad(run: Run, handle: Tensor, flag: Value, site: Site, *, assi
         return
     if wanted is False:
         return
-    if assigned and wanted:
-        run.trace.forced.append(Tensor("forced", (node,), 0, 0, node.kind, site, run.clock))
     if node.live > OUTSIDE or (node.live and node.op != "input"):
         return
     leaf = _leaf_from(run, "bare", node, site)
     leaf.doubtful = wanted is None
-    handle.now, handle.alias, handle.base, leaf.tensor = leaf.tensor, leaf.bit, None, handle
+    handle.now, handle.alias, handle.base, handle.leaf, leaf.tensor = leaf.tensor, leaf.bit, None, leaf, handle
 
 
 def switch(run: Run, leaves: int, wanted: bool | None, *, surely: bool = True) -> None:
@@ -159,10 +171,10 @@ def wrap(run: Run, kind: Literal["parameter", "bare"], how: str, data: Value, fl
 def _leaf_from(run: Run, kind: Literal["parameter", "bare"], source: Tensor, site: Site) -> Leaf:
     leaf = run.new_leaf(kind, site)
     leaf.tensor.cuts, leaf.tensor.grade = source.cuts & ~MARKS, source.grade
-    leaf.copied = source.cuts > MARKS
+    leaf.copied, leaf.was_loss = source.cuts > MARKS, source.grade > 0
     origins = _origins(source, 5)
     leaf.placed = bool(origins & {"placed", "move", "cast", "input", "unknown", "detached", "leaf", "part"})
-    leaf.loaded = leaf.copied or bool(origins & {"input", "unknown", "part"})
+    leaf.loaded = leaf.copied or bool(origins & {"input", "unknown", "part", "literal"})
     if leaf.copied and kind == "bare":
         run.trace.forced.append(Tensor("forced", (leaf.tensor,), leaf.bit, source.cuts, Kind.TENSOR, site, run.clock))
     return leaf

@@ -1,0 +1,92 @@
+"""Analysing one file, with all that it imports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gradlint.analysis.results import Claim, Result, place
+from gradlint.catalog import rules
+from gradlint.checks import diagnose
+from gradlint.checks.diagnosis import Diagnosis, locate
+from gradlint.checks.evidence import Evidence
+from gradlint.finding import Finding, Location
+from gradlint.flow.entries import Entry, entries
+from gradlint.flow.project import File, Project
+from gradlint.flow.values import Site
+from gradlint.source import ir
+from gradlint.source.text import Unreadable
+
+
+def analyse_root(project: Project, path: str) -> Result:
+    project.forget()
+    file = project.load(path)
+    analysis = _Analysis(project)
+    if isinstance(file, Unreadable):
+        message = f"this file is not checked: {file.reason}"
+        analysis.claims.append(
+            Claim(Finding("GRD001", "error", "static", message, rules()["GRD001"].help, file.location))
+        )
+    else:
+        analysis.run(file)
+    digests = {each: project.digest(each) for each in sorted(project.read)}
+    return Result(tuple(analysis.claims), frozenset(analysis.cleared), digests, dict(project.asked))
+
+
+@dataclass
+class _Analysis:
+    project: Project
+    claims: list[Claim] = field(default_factory=list)
+    cleared: set[str] = field(default_factory=set)
+    trained: set[ir.Function] = field(default_factory=set)  # what a script ran to the end, and trained with
+
+    def run(self, file: File) -> None:
+        for entry in entries(file):
+            if not entry.is_covered_by(self.trained):
+                try:
+                    self._entry(entry)
+                except Exception as error:  # A fault in the interpreter must cost no more than this one entry.
+                    self.claims.append(Claim(_gave_up(entry, error)))
+
+    def _entry(self, entry: Entry) -> None:
+        if not entry.trains:
+            quick = Evidence(entry.trace(self.project, thorough=False))
+            unfinished = entry.node is None and not quick.trace.complete
+            if not (quick.backwards or unfinished or diagnose(quick)):
+                return
+        evidence = Evidence(entry.trace(self.project, thorough=True))
+        trace, found = evidence.trace, diagnose(evidence)
+        self.claims += (Claim(each.finding(trace), _doubts(evidence, each)) for each in found)
+        if trace.whole_program and evidence.backwards:
+            self._clear(evidence, found)
+            if trace.complete:
+                self.trained |= trace.executed
+
+    def _clear(self, evidence: Evidence, found: list[Diagnosis]) -> None:
+        """A script that trains knows more than the analysis of one class or function can."""
+        trace = evidence.trace
+        blamed, victims = {each.site for each in found}, 0
+        for each in found:
+            victims |= each.victims
+        last = evidence.backwards[-1].time
+        self.cleared |= {_key(cut.site) for cut in trace.cuts if cut.time < last and cut.site not in blamed}
+        fine = evidence.fed & evidence.held | evidence.where(lambda leaf: leaf.updated or not leaf.requires_grad)
+        self.cleared |= {"made " + _key(leaf.site) for leaf in trace.members(fine & ~victims) if leaf.site}
+
+
+def _key(site: Site) -> str:
+    return place(locate(site))
+
+
+def _doubts(evidence: Evidence, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:
+    if evidence.trace.whole_program:
+        return ()
+    made = {"made " + _key(leaf.site) for leaf in evidence.trace.members(diagnosis.victims) if leaf.site}
+    here = (_key(diagnosis.site),)
+    return (here, tuple(sorted(made))) if made and diagnosis.about_victims else (here,)
+
+
+def _gave_up(entry: Entry, error: Exception) -> Finding:
+    source = entry.file.source
+    at = Location(source.path, 1, 1, 1, 1) if entry.node is None else source.locate(entry.node.start, entry.node.end)
+    message = f"this code is not checked, through a fault in gradlint: {type(error).__name__}: {error}"
+    return Finding("GRD001", "note", "static", message, "report this, with the code if you can", at)

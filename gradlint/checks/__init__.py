@@ -1,0 +1,54 @@
+"""The static rules. Each check is a generator that reads what a run of the interpreter found out."""
+
+from __future__ import annotations
+
+from gradlint.checks.built_in_forward import built_in_forward
+from gradlint.checks.dead_terms import dead_terms
+from gradlint.checks.diagnosis import Diagnosis
+from gradlint.checks.discarded import discarded_results, discarded_terms
+from gradlint.checks.evidence import Evidence
+from gradlint.checks.forced import forced_requires_grad
+from gradlint.checks.non_leaf import non_leaf_parameters
+from gradlint.checks.not_in_optimizer import left_out, replaced, spent_iterators
+from gradlint.checks.overwritten import stepped_too_early, written_in_place
+from gradlint.checks.stale import stale_tensors
+from gradlint.checks.starved import starved, written_fast_weights
+from gradlint.checks.step_order import cleared_before_step, never_steps
+from gradlint.checks.unregistered import unregistered
+
+# A cause comes before the checks that would report its effects.
+CHECKS = (
+    non_leaf_parameters,
+    starved,
+    dead_terms,
+    written_fast_weights,
+    forced_requires_grad,
+    stale_tensors,
+    stepped_too_early,
+    written_in_place,
+    discarded_results,
+    discarded_terms,
+    spent_iterators,
+    replaced,
+    unregistered,
+    built_in_forward,
+    left_out,
+    cleared_before_step,
+    never_steps,
+)
+
+
+def diagnose(evidence: Evidence) -> list[Diagnosis]:
+    """One diagnosis for each cause."""
+    found: list[Diagnosis] = []
+    explained = 0
+    for check in CHECKS:
+        involved = 0
+        for diagnosis in check(evidence):
+            if diagnosis.yields and not diagnosis.victims & ~explained:
+                continue
+            if all(diagnosis.site != earlier.site for earlier in found):
+                found.append(diagnosis)
+                involved |= diagnosis.victims | diagnosis.stand_ins
+        explained |= involved
+    return found

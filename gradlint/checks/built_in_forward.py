@@ -1,0 +1,59 @@
+"""GRD403: a layer or a parameter is made anew at every call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gradlint.checks import names
+from gradlint.checks.diagnosis import Diagnosis
+from gradlint.checks.evidence import Evidence
+from gradlint.flow.values import Instance, Leaf, Site
+
+
+def built_in_forward(evidence: Evidence) -> Iterator[Diagnosis]:
+    trace = evidence.trace
+    if not trace.complete:
+        return
+    lost = evidence.filled & ~evidence.held & ~evidence.excused & ~evidence.wanted
+    made: dict[Site, int] = {}
+    times: Counter[Site] = Counter()
+    for leaf in trace.members(lost):
+        if leaf.kind in ("layer", "parameter") and not leaf.loaded and not leaf.copied:
+            site = _construction(evidence, leaf)
+            if site is not None:
+                times[site] += leaf.owner is None or leaf.owner[1] != "bias"
+                made[site] = made.get(site, 0) | leaf.bit
+    for site, victims in made.items():
+        leaf = next(trace.members(victims))
+        kept = _outermost(evidence, leaf).owner is not None
+        # What a module makes on its first call and keeps is fine, if that call comes before the optimizer is built.
+        if kept and not evidence.backwards:
+            continue
+        who = names.phrase(trace, victims) if kept or leaf.name else "this layer"
+        why = "it is made in `forward`, after the optimizer was built" if kept else "it is made anew at every call"
+        yield Diagnosis("GRD403", site, f"{who} never trains: {why}", "new random weights", victims)
+
+
+def _since(evidence: Evidence, leaf: Leaf) -> int | None:
+    """When the call or the training step began in which it was made."""
+    if leaf.in_forward is not None:
+        return leaf.call_began
+    for sink in evidence.backwards if evidence.sees_all_optimizers else ():
+        if sink.loops and sink.loops[-1] in leaf.loops and sink.feeds & leaf.bit:
+            if any(step.optimizer and step.optimizer.born < sink.loops[-1].loop_began for step in evidence.steps):
+                return sink.loops[-1].began
+    return None
+
+
+def _outermost(evidence: Evidence, leaf: Leaf) -> Instance | Leaf:
+    """The largest thing that was made with it."""
+    since = _since(evidence, leaf) or 0
+    made: Instance | Leaf = leaf
+    while made.owner is not None and made.owner[0].born > since:
+        made = made.owner[0]
+    return made
+
+
+def _construction(evidence: Evidence, leaf: Leaf) -> Site | None:
+    return None if _since(evidence, leaf) is None else _outermost(evidence, leaf).site

@@ -1,0 +1,128 @@
+"""GRD201 to GRD203: a copy derived from a trainable is used after that trainable has been stepped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.checks import names
+from gradlint.checks.diagnosis import Diagnosis
+from gradlint.checks.evidence import Evidence, ancestors, union
+from gradlint.flow.trace import Sink
+from gradlint.flow.values import OUTSIDE, Kind, Site, Store, Tensor
+
+_UNSURE = ("unknown", "input", "part")
+_HOLDS_OPERANDS = ("view", "transpose", "move", "cast", "gather")
+
+
+def stale_tensors(evidence: Evidence) -> Iterator[Diagnosis]:
+    trace = evidence.trace
+    for sink in evidence.sinks:
+        if sink.certain and sink.loops:
+            for node, leaves in _from_earlier_steps(evidence, sink):
+                yield from _report(evidence, node, leaves, sink.site, sink)
+        elif not sink.certain and trace.built:
+            for node in _boundary(sink.loss, trace.built, -1):
+                kept = [store for store in node.stores if store.in_init and store.name not in trace.reassigned]
+                if kept and (leaves := copied(node, -1) & ~evidence.excused):
+                    yield from _report(evidence, node, leaves, sink.site, None)
+    yield from _outside_the_loss(evidence)
+
+
+def _from_earlier_steps(evidence: Evidence, sink: Sink) -> Iterator[tuple[Tensor, int]]:
+    steps = [s for s in evidence.steps if s.time < sink.time and not evidence.exclusive(s.path, sink.path)]
+    # What is older than a step of this same iteration is another rule's matter.
+    steps = [step for step in steps if step.time < sink.loops[-1].began]
+    for step in steps[-6:]:
+        stepped = step.leaves & ~OUTSIDE
+        if step.optimizer is not None and step.optimizer.site is None and not evidence.trace.whole_program:
+            stepped = evidence.where(lambda leaf: leaf.proven and not leaf.copied)
+        for node in _boundary(sink.loss, step.time, stepped if sink.inputs is None else stepped & sink.inputs):
+            if leaves := copied(node, stepped):
+                yield node, leaves
+
+
+def _boundary(loss: Tensor, time: int, leaves: int) -> Iterator[Tensor]:
+    """The nodes from before some time that the loss is sure to be computed from."""
+    leaves &= ~OUTSIDE
+    seen: set[Tensor] = set()
+    stack = [loss]
+    while stack:
+        node = stack.pop()
+        if node in seen or not node.live & leaves or node.alias:
+            continue
+        seen.add(node)
+        if node.born < time:
+            yield node
+        elif node.op == "either":
+            stack += node.parents if all(each.born < time and each.live for each in node.parents) else _new(node, time)
+        elif not _is_comparison(node, time):
+            stack += node.parents
+
+
+def _new(node: Tensor, time: int) -> list[Tensor]:
+    """Of alternatives, an old one may be the one that never happens."""
+    return [each for each in node.parents if each.born > time]
+
+
+def _is_comparison(node: Tensor, time: int) -> bool:
+    """Whether a snapshot is set against its live source."""
+    if node.op not in ("sub", "loss", "reductions") or len(node.parents) != 2:
+        return False
+    old, new = sorted(node.parents, key=lambda each: (bool(each.alias), each.born))
+    return old.born < time and bool(old.live & new.live & ~OUTSIDE) and _of_parameters_alone(old)
+
+
+def _of_parameters_alone(node: Tensor) -> bool:
+    return not any(each.op in ("layer", "loss", *_UNSURE) for each in ancestors(node, lambda each: each.live))
+
+
+def copied(node: Tensor, leaves: int) -> int:
+    """The trainables of which a node is sure to hold a copy."""
+    if node.alias or node.op in _UNSURE or node.op == "clone" or not node.live & leaves:
+        return 0
+    if node.op == "either":
+        each = [copied(parent, leaves) for parent in node.parents]
+        return union(each) if all(each) else 0
+    if node.op in _HOLDS_OPERANDS or node.kind is Kind.DISTRIBUTION:
+        return union(copied(parent, leaves) for parent in node.parents)
+    sure = ancestors(node, lambda each: each.live & leaves and each.op not in _UNSURE)
+    return union(each.alias for each in sure if each.op == "leaf") & leaves
+
+
+def _outside_the_loss(evidence: Evidence) -> Iterator[Diagnosis]:
+    if not evidence.backwards:
+        return
+    start = evidence.backwards[0].time
+    stepped = union(step.leaves for step in evidence.steps) & evidence.fed
+    for use in evidence.trace.late_uses:
+        living = [parent for parent in use.parents if parent.live & stepped]
+        if len(living) == 1 and use.op not in (*_HOLDS_OPERANDS, "clone", "sums", "reductions", "sub", *_UNSURE):
+            node = living[0]
+            is_set_up = node.born < start and node.stores and len(use.parents) > 1
+            if is_set_up and _of_parameters_alone(node) and (leaves := copied(node, stepped)):
+                if evidence.trace.stored[_store(node).site] < start:
+                    yield from _report(evidence, node, leaves, use.site, None)
+
+
+def _store(node: Tensor) -> Store:
+    """An attribute outlives a variable, and a caller's variable outlives a helper's."""
+    return min(node.stores, key=lambda store: (store.owner is None, store.depth if store.owner is None else 0))
+
+
+def _report(evidence: Evidence, node: Tensor, leaves: int, use: Site | None, sink: Sink | None) -> Iterator[Diagnosis]:
+    trace = evidence.trace
+    kept = next((each for each in ancestors(node, lambda each: each.live & leaves) if each.stores), None)
+    if kept is None:
+        return
+    store = _store(kept)
+    who, name = names.phrase(trace, leaves), f"`{store.name}`" if store.name[:1].isidentifier() else "this tensor"
+    related = [*evidence.origins(leaves), (f"uses the old {name}", use)]
+    again = any(store.time < step.time < trace.stored[store.site] for step in evidence.steps)
+    if sink is not None and again and not store.in_init:
+        message = f"{name} is carried into the next step with its graph, which leads to old values of {who}"
+        yield Diagnosis("GRD203", store.site, message, "stored with its graph", leaves, related, about_victims=False)
+        return
+    rule, when = ("GRD202", "before the loop") if store.owner is None else ("GRD201", "once")
+    when = "once, in __init__" if store.in_init else when
+    message = f"{name} is computed {when}, and does not follow {who} as training goes on"
+    yield Diagnosis(rule, store.site, message, "computed once", leaves, related, about_victims=False)
