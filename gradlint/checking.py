@@ -10,13 +10,12 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from gradlint import catalog
 from gradlint.config import Settings, UsageError, load_settings
 from gradlint.finding import Finding, Location, Report
 from gradlint.finishing import finish
 from gradlint.source import discovery
-from gradlint.source.selection import UNREADABLE, suggestion
-from gradlint.source.text import why_unreadable
+from gradlint.source.selection import suggestion
+from gradlint.source.text import Unreadable, why_unreadable
 
 CACHE_NAME = ".gradlint_cache"
 Progress = Callable[[int, int], None]
@@ -158,7 +157,7 @@ def _gather(given: list[Path], settings: Settings, contents: Mapping[Path, bytes
             continue
         listing = _list_folder(path, settings)
         candidates.update(listing.files)
-        unreadable |= dict.fromkeys(listing.locked, "no permission to list this folder")
+        unreadable |= dict.fromkeys(listing.locked, "it is a folder that cannot be listed")
 
     files: dict[object, Path] = {}
     for path in sorted(candidates, key=lambda path: (os.path.islink(path), path)):
@@ -175,10 +174,8 @@ def _gather(given: list[Path], settings: Settings, contents: Mapping[Path, bytes
             files.setdefault(Path(os.path.realpath(path)) if os.path.islink(path) else path, path)
         else:
             unreadable[path] = "not a regular file"
-    advice = catalog.rules()[UNREADABLE].help
     return sorted(files.values()), [
-        Finding(UNREADABLE, "error", "static", reason, advice, Location(str(path), 1, 1, 1, 1))
-        for path, reason in unreadable.items()
+        Unreadable(reason, Location(str(path), 1, 1, 1, 1)).finding() for path, reason in unreadable.items()
     ]
 
 

@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from gradlint.finding import Location
+from gradlint import catalog
+from gradlint.finding import Finding, Location
 from gradlint.source import limits
 from gradlint.source.quirks import for_libcst
+from gradlint.source.selection import UNREADABLE
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -28,6 +30,10 @@ class Unreadable(Exception):
         super().__init__(reason, location)
         self.reason = reason
         self.location = location
+
+    def finding(self) -> Finding:
+        message = f"this file is not checked: {self.reason}"
+        return Finding(UNREADABLE, "error", "static", message, catalog.rules()[UNREADABLE].help, self.location)
 
 
 @dataclass(frozen=True)

@@ -107,8 +107,8 @@ def test_links_and_special_files_are_told_and_never_followed_for_ever(project):
     os.symlink(".", "again")
     os.symlink("train.py", "alias.py")
     os.mkfifo("pipe.py")
-    messages = {found["location"]["path"]: found["message"] for found in project.findings()}
-    assert "`mix`" in messages.pop("train.py")
+    messages = {found["location"]["path"]: found["message"].partition(": ")[2] for found in project.findings()}
+    assert "vector_to_parameters" in messages.pop("train.py")
     assert messages == {
         "dangling.py": "a symbolic link to a file that does not exist",
         "loop.py": "a loop of symbolic links",
@@ -158,8 +158,8 @@ def test_what_may_not_be_read_is_told_and_a_read_only_project_is_checked(project
         path.chmod(0o755)
     assert (done.status, done.err) == (1, "")
     locked, secret, bug, _ = done.out.splitlines()
-    assert locked == "locked:1:1: error[GRD001] no permission to list this folder"
-    assert secret == "secret.py:1:1: error[GRD001] Permission denied"
+    assert locked == "locked:1:1: error[GRD001] this file is not checked: it is a folder that cannot be listed"
+    assert secret == "secret.py:1:1: error[GRD001] this file is not checked: Permission denied"
     assert "GRD102" in bug
 
 

@@ -214,4 +214,5 @@ def test_the_manual_shows_real_output(project):
     project.write("train.py")
     page = (REPOSITORY / "docs" / "output.md").read_text()
     for output_format in ("full", "concise"):
-        assert f"```text\n{project.run('check', '--output-format', output_format).out}```" in page
+        shown = project.run("check", "--output-format", output_format).out
+        assert f"```text\n{shown}```" in page, f"docs/output.md should show:\n{shown}"
