@@ -15,7 +15,7 @@ _WHOLE_NUMBERS = re.compile(r"torch\.(u?int\d*|long|short|bool)")
 
 
 def stack_tensors(tree: Tree, finding: Finding) -> Fix | None:
-    call = tree.call_to(finding.location, *_CONSTRUCTORS)
+    call = tree.call_to(finding.location, *_CONSTRUCTORS) or _new_tensor(tree, finding)
     if "all-tensors" not in finding.hints or call is None or not call.args:
         return None
     data = call.args[0]
@@ -33,9 +33,19 @@ def stack_tensors(tree: Tree, finding: Finding) -> Fix | None:
     return Fix(tuple(edits), "" if literal else "torch.stack raises on an empty list; check that this one never is")
 
 
+def _new_tensor(tree: Tree, finding: Finding) -> cst.Call | None:
+    match next((node for node in tree.within(finding.location) if isinstance(node, cst.Call)), None):
+        case cst.Call(func=cst.Attribute(attr=cst.Name("new_tensor"))) as call:
+            return call
+    return None
+
+
 def _conversion(tree: Tree, call: cst.Call) -> str | None:
     """What must follow the call to keep its dtype and device; None if that cannot be said."""
     function, options = tree.qualified(call.func), call.args[1:]
+    if not function and isinstance(call.func, cst.Attribute):  # `like.new_tensor`
+        like = tree.code(call.func.value)
+        return None if options or not all(map(str.isidentifier, like.split("."))) else f".to({like})"
     if function == "torch.FloatTensor":
         return None if options else ".float()"
     if function == "torch.Tensor":

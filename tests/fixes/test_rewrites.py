@@ -39,7 +39,9 @@ def run(code, **names):
         ("«torch.tensor([a], dtype=torch.long)»", None),
         ("«torch.tensor([a], **options)»", None),
         ("«torch.tensor([a], requires_grad=flag)»", None),
-        ("«a.new_tensor([a])»", None),
+        ("«self.x.new_tensor([a.sum()])»", "torch.stack([a.sum()]).to(self.x)"),
+        ("«next(xs).new_tensor([a])»", None),
+        ("«a.new_tensor([a], dtype=d)»", None),
     ],
 )
 def test_stack(fix, before, after):
@@ -60,6 +62,7 @@ def test_stack_needs_proof_that_every_item_is_a_tensor(fix):
         "torch.tensor([t * 2 for t in both], dtype=torch.float64, device='cpu')",
         "torch.as_tensor((a, b))",
         "torch.Tensor([a, b])",
+        "b.new_tensor([a, b])",
         "torch.FloatTensor([a, b])",
     ],
 )
