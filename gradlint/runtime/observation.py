@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from gradlint.finding import Cut, Finding, Location, Parameter, Related
@@ -48,6 +50,8 @@ class Observation:
     device: str = "cpu"  # where the trainables are, as torch itself names it
     trainables: tuple[Trainable, ...] = ()
     sightings: tuple[Sighting, ...] = ()
+    ran: tuple[Location, ...] = ()  # the user's expressions that were seen at work on tensors
+    lost_graph: bool = False  # the run ended with a loss that does not require grad
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
@@ -65,6 +69,7 @@ class Observation:
                 "cuts": tuple(
                     Cut(Location(**cut["location"]), cut["operation"], tuple(cut["sources"])) for cut in data["cuts"]
                 ),
+                "ran": tuple(Location(**place) for place in data["ran"]),
                 "notices": tuple(data["notices"]),
                 "trainables": tuple(Trainable(**row | {"places": _places(row)}) for row in data["trainables"]),
                 "sightings": tuple(
@@ -73,6 +78,13 @@ class Observation:
                 ),
             }
         )
+
+
+def is_allowed(name: str, patterns: Iterable[str]) -> bool:
+    """Whether the trainable called `name` is meant to get nothing. `head.*` matches `model.head.bias` too."""
+    parts = name.split(".")
+    tails = [".".join(parts[index:]) for index in range(len(parts))]
+    return any(tail == pattern or fnmatchcase(tail, pattern) for pattern in patterns for tail in tails)
 
 
 def _places(row: dict[str, Any]) -> tuple[Location, ...]:

@@ -1,0 +1,37 @@
+"""From the ledger and the lineage of a run to findings. Each check claims the trainables that it explains."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gradlint.runtime.observation import Observation
+from gradlint.runtime.verdicts import crashes, dropped, frozen, stale, starved, table, terms, unapplied, zeros
+from gradlint.runtime.verdicts.case import Case, Failure, Refusal
+
+# The order settles which cause gets a trainable that several could claim.
+_CHECKS = (
+    unapplied.replaced,
+    starved.cut_off,
+    terms.dead,
+    terms.weakened,
+    stale.used_late,
+    unapplied.misordered,
+    unapplied.left_out,
+    dropped.discarded,
+    frozen.meant_to_train,
+    starved.unreached,
+    zeros.always_zero,
+)
+
+
+def judge(
+    case: Case, error: BaseException | None, failure: Failure | None, refusal: Refusal | None, notices: tuple[str, ...]
+) -> Observation:
+    explained = error is not None and crashes.explain(case, error, failure, refusal)
+    if case.passes:
+        for check in _CHECKS:
+            check(case)
+    if error is not None and not explained:
+        explained = crashes.follows_from_findings(case, error)
+    lost_graph = error is not None and failure is not None and "does not require grad" in failure.message
+    return replace(table.observation(case, explained, notices), lost_graph=lost_graph)

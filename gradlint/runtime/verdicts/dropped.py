@@ -1,0 +1,119 @@
+"""Results that are computed with a graph and then go nowhere."""
+
+from __future__ import annotations
+
+import ast
+
+from gradlint.finding import Location
+from gradlint.runtime.frames import Call, Site
+from gradlint.runtime.syntax import callee, container, reads, targets, within
+from gradlint.runtime.verdicts.case import Case
+from gradlint.runtime.verdicts.cuts import is_schedule
+
+
+def _is_statement(case: Case, call: Call) -> bool:
+    node = case.syntax.node(call)
+    return node is not None and isinstance(case.syntax.file(call.filename).parents.get(node), ast.Expr)
+
+
+def discarded(case: Case) -> None:
+    """An expression that stands alone as a statement, although all that it does is give a result."""
+    for site in case.lineage.sites:
+        victims = site.live & case.meant & ~case.allowed
+        if not victims or not site.calls or not _is_statement(case, site.calls[0]):
+            continue
+        node = case.syntax.node(site.calls[0])
+        if site in case.tracer.functions and callee(node) == "apply":
+            what = f"the result of {case.tracer.functions[site][0].__name__}.apply is dropped, so its backward never runs"
+        elif site.scalar_live and site.ticks > 1 and (isinstance(node, ast.BinOp) or callee(node) in ("add", "sub")):
+            what = "this sum is computed and dropped"
+        else:
+            continue
+        victims = victims & ~case.fed or victims
+        case.report(
+            "GRD310",
+            "error",
+            victims,
+            site,
+            f"part of the loss never trains {case.subject(victims)}: {what}",
+            label="nothing keeps the result",
+            related=[("this does not include it", case.passes[-1].site)],
+            observed="no backward pass went through it",
+        )
+
+
+def explain(case: Case, starved: int, crashed: bool = False) -> None:
+    """Why what was computed from trainables that got no gradient never came to the loss."""
+    sites = sorted((site for site in case.lineage.sites if site.live & starved and site.calls), key=lambda s: -s.order)
+    for site in sites:
+        if (victims := case.open(site.live & starved)) and (place := _into_state_dict(case, site)):
+            who = case.subject(victims)
+            case.report(
+                "GRD103",
+                "error",
+                victims,
+                place,
+                f"{who} never {who.verb('receives', 'receive')} a gradient: state_dict() gives a new dict, and "
+                "assigning into it does not change the model",
+                label="the model never sees this",
+                related=[case.origin(victims), (f"depends on {who}", site), (f"does not reach {who}", case.passes[-1].site)],
+                observed="" if crashed else case.in_every_step("no gradient"),
+                status="no-gradient",
+            )
+    for site in sites:
+        victims = case.open(site.live & starved)
+        final = all(other.order <= site.order for other in sites if other.live & victims)
+        if not victims or not final or (call := _thrown_away(case, site, victims)) is None:
+            continue
+        who = case.subject(victims)
+        what = "the loss term" if site.scalar_live & victims else "the result"
+        case.report(
+            "GRD310",
+            "error",
+            victims,
+            case.syntax.of_call(call),
+            f"{who} never {who.verb('receives', 'receive')} a gradient: {what} computed from {who.it} is dropped",
+            label="this never reaches the loss",
+            related=[case.origin(victims), (f"does not reach {who}", case.passes[-1].site)],
+            observed="" if crashed else case.in_every_step("no gradient"),
+            status="no-gradient",
+        )
+
+
+def _thrown_away(case: Case, site: Site, victims: int) -> Call | None:
+    for call in site.calls:
+        statement, scope = case.syntax.statement(call), case.syntax.scope(call)
+        if statement is None or scope is None or isinstance(statement, ast.Return):
+            continue
+        if _is_statement(case, call):
+            return call if call is site.calls[0] and site.ticks > 1 and not site.operation.endswith("_") else None
+        found = targets(statement)
+        if len(found) != 1 or not isinstance(found[0], ast.Name) or found[0].id.startswith("_"):
+            return None
+        name = {found[0].id}
+        readers = [n for n in within(scope) if isinstance(n, ast.stmt) and n is not statement and reads(n, name)]
+        if any(isinstance(n, ast.If) and is_schedule(n.test) for n in readers):
+            return None
+        is_term = bool(site.scalar_live & victims)
+        if any(isinstance(n, ast.Return) for n in readers) and is_term:
+            continue
+        return call if (is_term or not readers) and not any(map(case.looks_fixed, case.each(victims))) else None
+    return None
+
+
+def _into_state_dict(case: Case, site: Site) -> Location | None:
+    for call in site.calls:
+        statement, scope = case.syntax.statement(call), case.syntax.scope(call)
+        if statement is None or scope is None:
+            continue
+        assignments = [node for node in within(scope) if isinstance(node, ast.Assign)]
+        dicts = {ast.unparse(t) for node in assignments if callee(node.value) == "state_dict" for t in targets(node)}
+        loaded = any(callee(node) in ("load_state_dict", "functional_call") for node in within(scope))
+        names = {ast.unparse(target) for target in targets(statement)}
+        for node in assignments:
+            for target in targets(node) if node is statement or reads(node.value, names) else ():
+                holder = container(target)
+                named = ast.unparse(holder) in dicts and not loaded
+                if holder is not target and (callee(holder) == "state_dict" or named):
+                    return case.syntax.of_node(call.filename, node)
+    return None

@@ -1,0 +1,55 @@
+"""Parameters that are frozen although the code means to train them. Freezing alone says nothing."""
+
+from __future__ import annotations
+
+from gradlint.finding import Severity
+from gradlint.runtime.verdicts.case import Case, Remark
+
+
+def meant_to_train(case: Case) -> None:
+    frozen = case.open(case.where(lambda leaf: not leaf.requires_grad))
+    for victims in case.grouped(case.where(lambda leaf: leaf.passed_over, frozen), lambda leaf: leaf.passed_over):
+        why = "the loop that should unfreeze {it} only goes over what already requires grad"
+        blame(case, victims, "error", why, [("this skips whatever is frozen", case.each(victims)[0].passed_over)])
+    misspelt = case.where(lambda leaf: leaf.misspelt and leaf.uses, case.open(frozen))
+    for victims in case.grouped(misspelt, lambda leaf: (leaf.misspelt, leaf.frozen_at)):
+        first = case.each(victims)[0]
+        on_module = first.misspelt == "requires_grad"
+        why = f"setting `{first.misspelt}` on a {'module' if on_module else 'tensor'} only makes a new attribute"
+        files = {call.filename for site in case.lineage.sites for call in site.calls}
+        blame(case, victims, "error", why, [("this has no effect", case.syntax.of_store(files, first.misspelt))])
+    for record in case.optimizers:
+        never = case.open(frozen & record.held & ~case.ledger.offered) * bool(record.steps)
+        plain = case.where(lambda leaf: not leaf.is_parameter and not leaf.frozen_at, never)
+        if plain:
+            who = case.subject(plain)
+            case.report(
+                "GRD502",
+                "error",
+                plain,
+                record.site,
+                f"{who} never {who.verb('trains', 'train')}: the {record.kind} holds a tensor that does not require grad",
+                label="it is given to the optimizer here",
+                observed=case.in_every_step("no gradient"),
+                help="make it with `requires_grad=True`, or wrap it in nn.Parameter",
+                status="frozen",
+            )
+        elif record.frozen_steps > 1 and (victims := case.open(frozen & record.held)):
+            sure = case.complete and not record.fed_steps and not any(map(case.looks_fixed, case.each(victims)))
+            why = f"the {record.kind} goes on stepping, and all that it holds is frozen"
+            blame(case, victims, "error" if sure else "note", why, [("this step changes nothing", record.stepped_at)])
+
+
+def blame(case: Case, victims: int, severity: Severity, why: str, related: list[Remark]) -> None:
+    who, first = case.subject(victims), case.each(victims)[0]
+    case.report(
+        "GRD502",
+        severity,
+        victims,
+        case.statement(first.frozen_at) or first.site,
+        f"{who} {who.verb('stays', 'stay')} frozen: {why.replace('{it}', who.it)}",
+        label="frozen here",
+        related=[*related, case.origin(victims)],
+        observed="still frozen at the last step",
+        status="frozen",
+    )

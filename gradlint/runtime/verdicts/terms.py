@@ -1,0 +1,114 @@
+"""Cuts that harm a trainable which still gets some gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gradlint.runtime.ledger import Pass
+from gradlint.runtime.terms import terms_of
+from gradlint.runtime.values import PURE, CutSite, Value, union
+from gradlint.runtime.verdicts.case import Case
+from gradlint.runtime.verdicts.cuts import blame, cause_of, is_explicit, suspicion
+
+
+@dataclass
+class _Dead:
+    passes: list[Pass] = field(default_factory=list)
+    victims: int = 0
+    misled: int = 0  # what the term trains instead
+    others: set[CutSite] = field(default_factory=set)
+
+
+def dead(case: Case) -> None:
+    """A term of a loss that depends on a trainable, and trains nothing."""
+    found: dict[CutSite, _Dead] = {}
+    leftovers: set[CutSite] = set()
+    targets: set[CutSite] = set()
+    for one in case.passes:
+        intended = case.intended(one) & case.meant & one.wanted
+        useful = _useful(case, one)
+        for term in terms_of(one.root) if one.scalar else ():
+            cuts = [cut for cut in term.last if term.cuts[cut] & intended]
+            if term.live & useful:
+                targets.update(cuts)
+                continue
+            leftovers.update(cut for cut in cuts if cut in one.old_cuts)
+            cuts = [cut for cut in cuts if cut not in one.old_cuts and not _is_bookkeeping(cut, term)]
+            if cuts:
+                cut = min(cuts, key=suspicion)
+                entry = found.setdefault(cut, _Dead())
+                entry.passes += [one] * (one not in entry.passes)
+                entry.victims |= union(term.cuts[other] for other in cuts if other.kind == cut.kind) & intended
+                entry.misled |= term.live
+                entry.others.update(cuts)
+    blamed = {cause_of(case, cut) for cut in case.blamed_cuts}
+    for cut, entry in found.items():
+        if cut in leftovers or cause_of(case, cut) in blamed or entry.others & case.blamed_cuts:
+            case.claimed |= entry.misled * (cut not in leftovers)
+            continue
+        victims = case.open(entry.victims) or (entry.victims & ~case.allowed) * bool(entry.victims & case.fed)
+        if not victims or (cut in targets and is_explicit(cut)):
+            continue  # the constant half of a divergence from a target, such as the entropy of a teacher
+        if entry.misled and is_explicit(cut) and not entry.misled & (case.ledger.held | _stand_ins(case, entry.misled)):
+            continue  # a probe on detached features, whose fault is to be in no optimizer
+        count = len(entry.passes)
+        blame(
+            case,
+            cut,
+            victims,
+            "term",
+            backward=entry.passes[-1].site,
+            others=entry.others,
+            observed=f"the term was {'of no use' if entry.misled else 'a constant'} in {count} backward pass"
+            + "es" * (count > 1),
+        )
+        blamed.add(cause_of(case, cut))
+        case.claimed |= entry.misled & ~case.updated
+
+
+def _useful(case: Case, one: Pass) -> int:
+    """The trainables whose gradients from this pass are, or may yet be, put to use."""
+    if one.kind == "grad":
+        return -1
+    if not one.intended and not case.ledger.hand_updated:
+        return ~case.where(lambda leaf: leaf.loaded and not leaf.is_parameter, ~one.applied)
+    return one.applied | one.pending & case.ledger.held | one.intended | case.ledger.hand_updated
+
+
+def _stand_ins(case: Case, mask: int) -> int:
+    return case.where(lambda leaf: leaf.loaded or case.looks_fixed(leaf), mask)
+
+
+def _is_bookkeeping(cut: CutSite, term: Value) -> bool:
+    """A running average, or a plain copy of weights, is meant to be a constant."""
+    if cut.kind not in ("write", "rewrap") or cut.second_order:
+        return False
+    return cut.blends or not (cut.had_graph or term.live)
+
+
+def weakened(case: Case) -> None:
+    """Cuts inside a term that is still alive. Most are meant, so each kind needs evidence of its own."""
+    passes = [one for one in case.passes if one.kind == "backward"]
+    for cut in sorted({cut for one in passes for cut in one.root.last}, key=suspicion):
+        seen = [one for one in passes if cut in one.root.last]
+        victims = case.open(union(one.root.cuts[cut] & case.intended(one) for one in seen) & case.meant)
+        if not victims or cut in case.blamed_cuts:
+            continue
+        site, fresh = seen[-1].site, not any(cut in one.old_cuts for one in seen)
+        by_hand = victims & case.ledger.assigned
+        if cut.kind in ("write", "rewrap") and cut.second_order and cut.written and fresh and not by_hand:
+            blame(case, cut, victims, "second-order", backward=site, observed="the update was made with create_graph=True")
+        elif cut.had_graph and cut.written and fresh and len(seen) > 1 and not cut.blends and not by_hand:
+            blame(case, cut, victims, "path", backward=site, observed="the weights are written anew for every pass")
+        elif cut.kind == "gradient" and cut.of_input and fresh and not cut.deliberate and not cut.forced_at:
+            blame(case, cut, victims, "path", backward=site, observed="the derivative goes straight into the loss")
+        elif only := victims & _only_penalised(case, cut, passes):
+            blame(case, cut, only, "penalty", backward=site, observed=case.in_every_step("only the penalty's gradient"))
+
+
+def _only_penalised(case: Case, cut: CutSite, passes: list[Pass]) -> int:
+    """Cut off from the data, and reached only by a term that is made of trainables alone."""
+    terms = [term for one in passes for term in terms_of(one.root)]
+    from_data = union(term.live for term in terms if term.mixture != PURE)
+    cut_off = union(term.cuts.get(cut, 0) for term in terms if term.mixture != PURE)
+    return cut_off & ~from_data & ~case.ledger.assigned & ~case.ledger.overwritten & case.ledger.connected

@@ -1,0 +1,60 @@
+"""Says many trainables in few words."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from gradlint.finding import Location
+
+MOST_NAMED = 2
+
+
+@dataclass(frozen=True)
+class Subject:
+    text: str
+    plural: bool
+
+    def __str__(self) -> str:
+        return self.text
+
+    def verb(self, one: str, many: str) -> str:
+        return many if self.plural else one
+
+    @property
+    def it(self) -> str:
+        return self.verb("it", "them")
+
+    @property
+    def be(self) -> str:
+        return self.verb("is", "are")
+
+
+def subject(names: list[str], everything: list[str]) -> Subject:
+    """`net.*` where all of `net` is meant, and `blocks.*.gate.weight` where only the numbers differ."""
+    if not names:
+        return Subject("the model", False)
+    chosen = set(names)
+    spared = {prefix for name in everything if name not in chosen for prefix in _prefixes(name)}
+    sizes = Counter(prefix for name in names for prefix in _prefixes(name))
+    whole = [next((f"{p}*" for p in _prefixes(name) if p not in spared and sizes[p] > 1), name) for name in names]
+    parts = list(dict.fromkeys(whole))
+    numberless = [re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", part) for part in parts]
+    repeats = Counter(numberless)
+    parts = list(dict.fromkeys(g if repeats[g] > 1 else part for part, g in zip(parts, numberless, strict=True)))
+    quoted = [f"`{part}`" for part in parts]
+    if len(quoted) > MOST_NAMED + 1:
+        quoted[MOST_NAMED:] = [f"{len(quoted) - MOST_NAMED} more"]
+    text = quoted[0] if len(quoted) == 1 else f"{', '.join(quoted[:-1])} and {quoted[-1]}"
+    return Subject(text, len(quoted) > 1)
+
+
+def _prefixes(name: str) -> list[str]:
+    return [name[: found.end()] for found in re.finditer(r"\.", name)]
+
+
+def short_place(location: Location) -> str:
+    name = os.path.basename(location.path)
+    return f"{name}:{location.line}" if location.cell is None else f"{name}, cell {location.cell}, line {location.line}"
