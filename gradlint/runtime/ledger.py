@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import UninitializedTensorMixin
 
 from gradlint.runtime import private
 from gradlint.runtime.frames import Site
@@ -56,6 +57,7 @@ class Leaf:
     family: int = 0  # the id of the outermost module that holds it
     current: bool = False  # the latest search found it
     owner: Any = None  # a weak reference to the module that registers it
+    member: str = ""  # its name there
     hidden: Hidden | None = None
     wrapped: bool = False  # only the result of an operation on it can be reached by name
     in_eval: bool = False
@@ -139,7 +141,7 @@ class Pass:
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    return () if tensor.is_nested else tuple(tensor.shape)
+    return () if tensor.is_nested or isinstance(tensor, UninitializedTensorMixin) else tuple(tensor.shape)
 
 
 class Ledger:

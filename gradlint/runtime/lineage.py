@@ -46,9 +46,9 @@ class Lineage:
     # Where values are kept.
 
     def value(self, tensor: Tensor) -> Value | None:
-        node = tensor.grad_fn
+        node = private.node_of(tensor)
         if node is not None:
-            return node.metadata.get(self._key) or self.of_node(node)  # type: ignore[attr-defined]
+            return node.metadata.get(self._key) or self.of_node(node)
         leaf = self.ledger.by_id.get(id(tensor))
         if leaf is None:
             known = self.plain(tensor)
@@ -88,9 +88,9 @@ class Lineage:
         return found[start]
 
     def attach(self, tensor: Tensor, value: Value) -> None:
-        node = tensor.grad_fn
+        node = private.node_of(tensor)
         if node is not None:
-            node.metadata[self._key] = value  # type: ignore[index]
+            node.metadata[self._key] = value
         else:
             self.remember(tensor, value)
 
@@ -136,7 +136,8 @@ class Lineage:
         marked = False
         for index, (tensor, value) in enumerate(inputs):
             if value.is_leaf:
-                if (leaf := by_id.get(id(tensor))) is not None:
+                leaf = by_id.get(id(tensor))
+                if leaf is not None and operation.role != "alias" and not (operation.in_place and tensor is first):
                     leaf.uses += 1
                     if leaf.first_use is None and torch.is_grad_enabled():
                         leaf.first_use, leaf.first_used = site, next_serial()
@@ -254,7 +255,7 @@ class Lineage:
             dead.is_leaf = made.cloned and inputs[0][1].is_leaf
         cut.source = cut.source or next((value.site for _, value in inputs if value.live and not value.is_leaf), None)
         if self.keep_nodes:
-            sources = (tensor.grad_fn for tensor, value in inputs if value.live and isinstance(tensor, Tensor))
+            sources = (private.node_of(tensor) for tensor, value in inputs if value.live and isinstance(tensor, Tensor))
             cut.source_node = next(filter(None, sources), None)
         return dead
 

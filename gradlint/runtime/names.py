@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from gradlint.runtime import private
 from gradlint.runtime.frames import Site, variables
-from gradlint.runtime.ledger import Hidden, Leaf
+from gradlint.runtime.ledger import Hidden, Leaf, shape_of
 from gradlint.runtime.lineage import Lineage
 from gradlint.runtime.syntax import Syntax, container, targets
 from gradlint.runtime.values import Value
@@ -69,11 +69,10 @@ class Names:
         if leaf.name:
             return leaf.name
         owner = leaf.module()
-        member = next((n for n, p in private.members(owner)[0].items() if p is leaf.tensor()), "") if owner else ""
         assigned = self._assigned(leaf.site)
         if leaf.maker == "user" and assigned:
             return assigned
-        return ".".join(filter(None, [assigned or (type(owner).__name__ if owner else ""), member])) or "tensor"
+        return ".".join(filter(None, [assigned or (type(owner).__name__ if owner else ""), leaf.member])) or "tensor"
 
     def _assigned(self, site: Site | None) -> str:
         found = targets(self.syntax.statement(site.calls[0])) if site and site.calls else []
@@ -176,8 +175,8 @@ class Names:
         return _Place(path, place.depth, place.family, module, place.hidden, self._stores[key] or place.stored)
 
     def _tensor(self, tensor: Tensor, place: _Place, search: _Search, registered: bool) -> None:
-        if tensor.grad_fn is not None and not registered:
-            search.computed.append((place, self.lineage.of_node(tensor.grad_fn)))
+        if (node := private.node_of(tensor)) is not None and not registered:
+            search.computed.append((place, self.lineage.of_node(node)))
         elif tensor.requires_grad or isinstance(tensor, nn.Parameter) or id(tensor) in self.ledger.by_id:
             if registered or private.base_of(tensor) is tensor or id(tensor) in self.ledger.by_id:
                 search.found.setdefault(self.ledger.leaf(tensor), []).append((place, registered))
@@ -223,7 +222,7 @@ class Names:
         leaf.family, leaf.hidden = id(place.family) if place.family is not None else 0, place.hidden
         leaf.site = leaf.site or place.stored
         if (tensor := leaf.tensor()) is not None:
-            leaf.device = str(tensor.device)
+            leaf.device, leaf.shape = str(tensor.device), shape_of(tensor)
 
 
 def _made_together(leaf: Leaf, value: Value, place: _Place) -> bool:

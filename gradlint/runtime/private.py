@@ -47,6 +47,14 @@ def is_top_mode(mode: TorchFunctionMode) -> bool:
     return bool(depth) and _C._get_function_stack_at(depth - 1) is mode
 
 
+def node_of(tensor: torch.Tensor) -> Any:
+    """`grad_fn`, which raises for a view of a trainable that was made, and then written to, under no_grad."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     base = tensor._base
     return tensor if base is None else base

@@ -56,7 +56,7 @@ class Tracer:
         if not inputs and not returning:
             return inputs, others, None
         site = self.sites.here()
-        lineage.use(inputs, site, operation, args[0] if args else None)
+        lineage.use(inputs, site, operation, args[0] if args else kwargs.get("tensor"))
         if returning:
             inputs += self.escapes.come_back(others, site)
         return inputs, others, site
@@ -96,7 +96,7 @@ class Tracer:
             if len(inputs) == 1 and (operation.linearity == "keep" or operation.name == "__deepcopy__"):
                 made.is_leaf = inputs[0][1].is_leaf
             lineage.produce(operation, inputs, args, out, made)
-        elif out.grad_fn is None:
+        elif private.node_of(out) is None:
             if id(out) not in self.ledger.by_id:
                 lineage.remember(out, lineage.lose(operation, inputs, out, made))
         elif operation.role == "flat" or (operation.name in SOFTMAXES and _along_one(args, kwargs)):
@@ -176,8 +176,8 @@ class Tracer:
                 self._detach_in_place(target, inputs, site)
                 return
             self.writes.note(site, operation, target, old.serial if old else 0)
-            unrecorded = target.grad_fn is None or not torch.is_grad_enabled()
-            if aliased or (unrecorded and (id(behind) in self.ledger.by_id or behind.grad_fn is not None)):
+            unrecorded = private.node_of(target) is None or not torch.is_grad_enabled()
+            if aliased or (unrecorded and (id(behind) in self.ledger.by_id or private.node_of(behind) is not None)):
                 how = "through .data" if aliased and torch.is_grad_enabled() else "under no_grad"
                 copies = bool(sources) or any(isinstance(other, Tensor) for other in others)
                 whole = overwrites and target.numel() == behind.numel()
@@ -201,7 +201,7 @@ class Tracer:
         made = lineage.derive(operation, inputs, others, site)
         self._settle(operation, inputs, args, {}, target, made)
         now = lineage.value(target)
-        if now is not None and known is not None and target.grad_fn is None:
+        if now is not None and known is not None and private.node_of(target) is None:
             now.alias = known.alias
         if base is not target and now is not None:
             rest = lineage.value(base)

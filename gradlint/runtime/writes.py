@@ -66,7 +66,7 @@ class Writes:
             return
         made = lineage.combine(inputs, site)
         self.spend(made)
-        leaf = ledger.by_id.get(id(target)) if target.grad_fn is None else None
+        leaf = ledger.by_id.get(id(target)) if private.node_of(target) is None else None
         old = lineage.value(target)
         if leaf is not None:
             self._note_leaf(leaf, made, copies)
@@ -123,9 +123,10 @@ class Writes:
             cut.source = cut.source or next((v.site for _, v in inputs if v.live and not v.is_leaf), None)
             cut.computed |= any(not value.is_leaf for _, value in inputs)
             cut.had_graph |= any(value.live and not value.is_leaf for _, value in inputs)
+            cut.had_graph |= any(gone.site is cut.site and gone.source is not None for gone in absorbed)
             cut.second_order |= made.second_order
             if self.lineage.keep_nodes:
-                cut.source_node = next((t.grad_fn for t, _ in inputs if isinstance(t, Tensor) and t.grad_fn), None)
+                cut.source_node = next((private.node_of(t) for t, _ in inputs if isinstance(t, Tensor) and private.node_of(t)), None)
             kept[cut] = kept.get(cut, 0) | sources
             last = {cut: made.tick} | last
         return Taint(kept, last) if kept else None

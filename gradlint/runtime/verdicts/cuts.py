@@ -213,6 +213,8 @@ def blame_starved(case: Case, starved: int, cuts: dict[CutSite, int], harm: Harm
         if not victims:
             continue
         starved &= ~victims
+        if group[0].kind == "no-grad":
+            group.sort(key=list(case.lineage.cuts.values()).index)
         holder = case.holder(victims)
         idles = holder is not None and not holder.held & case.updated  # nothing that its optimizer holds trains
         fixed = is_explicit(group[0]) and not idles and all(map(case.looks_fixed, case.each(victims)))

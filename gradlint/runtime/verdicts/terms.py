@@ -96,7 +96,7 @@ def weakened(case: Case) -> None:
             continue
         site, fresh = seen[-1].site, not any(cut in one.old_cuts for one in seen)
         by_hand = victims & case.ledger.assigned
-        if cut.kind in ("write", "rewrap") and cut.second_order and cut.written and fresh and not by_hand:
+        if cut.kind in ("write", "rewrap") and cut.second_order and cut.written and victims & case.ledger.stepped and not by_hand:
             blame(case, cut, victims, "second-order", backward=site, observed="the update was made with create_graph=True")
         elif cut.had_graph and cut.written and fresh and len(seen) > 1 and not cut.blends and not by_hand:
             blame(case, cut, victims, "path", backward=site, observed="the weights are written anew for every pass")

@@ -169,12 +169,12 @@ def _builder(case: Case, leaf: Leaf) -> Site | None:
 
 
 def _dropped_on_rebuild(case: Case) -> None:
-    now_held = union(record.held for record in case.optimizers)
     for record in case.optimizers:
         if not record.empty_group or not record.steps:
             continue
-        still_fed = union(one.got for one in case.passes if one.tick >= record.built_at and one.intended)
-        lost = case.open(record.ever_held & ~now_held & still_fed)
+        since = [one for one in case.passes if one.tick >= record.built_at and one.intended & record.held]
+        now_held = union(other.held for other in case.optimizers if other.alive) | union(one.intended for one in since)
+        lost = case.open(case.ledger.held & ~now_held & union(one.got for one in since))
         if victims := case.where(lambda leaf: leaf.current, lost or neglected(case) * (not case.claimed)):
             why = f"the {record.kind} has an empty parameter group, as an iterator gives once it is used up"
             who = case.subject(victims)

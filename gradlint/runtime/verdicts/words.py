@@ -38,9 +38,10 @@ def subject(names: list[str], everything: list[str]) -> Subject:
         return Subject("the model", False)
     chosen = set(names)
     spared = {prefix for name in everything if name not in chosen for prefix in _prefixes(name)}
-    sizes = Counter(prefix for name in names for prefix in _prefixes(name))
-    whole = [next((f"{p}*" for p in _prefixes(name) if p not in spared and sizes[p] > 1), name) for name in names]
-    parts = list(dict.fromkeys(whole))
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(next((prefix for prefix in _prefixes(name) if prefix not in spared), name), []).append(name)
+    parts = [_glob(group) for group in groups.values()]
     numberless = [re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", part) for part in parts]
     repeats = Counter(numberless)
     parts = list(dict.fromkeys(g if repeats[g] > 1 else part for part, g in zip(parts, numberless, strict=True)))
@@ -52,7 +53,14 @@ def subject(names: list[str], everything: list[str]) -> Subject:
 
 
 def _prefixes(name: str) -> list[str]:
-    return [name[: found.end()] for found in re.finditer(r"\.", name)]
+    return [name[: found.end()] for found in re.finditer(r"[.\[]", name)]
+
+
+def _glob(names: list[str]) -> str:
+    if len(names) == 1:
+        return names[0]
+    prefix = _prefixes(os.path.commonprefix(names))[-1]
+    return f"{prefix}*" + "]" * prefix.endswith("[")
 
 
 def short_place(location: Location) -> str:
