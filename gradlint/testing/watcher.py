@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,36 +17,22 @@ if TYPE_CHECKING:
 
 _OPTIONS = ("allow", "ignore", "enabled")
 _NO_BACKWARD = "this test is marked `gradlint`, but it never called backward() or autograd.grad()"
-
-
-@dataclass
-class _Watch:
-    run: Run
-    ended: bool = False
-
-    def end(self, error: BaseException | None = None) -> None:
-        if not self.ended:
-            self.ended = True
-            self.run.__exit__(error and type(error), error, error and error.__traceback__)
-
-
-_WATCH = pytest.StashKey[_Watch]()
+_RUN = pytest.StashKey["Run"]()
 
 
 def start(item: pytest.Item) -> Run:
     """The run that watches `item`, from the first call until the end of the test."""
-    if _WATCH not in item.stash:
+    if _RUN not in item.stash:
         if find_spec("torch") is None:
             _refuse("watching a test needs torch, which is not installed")
         options = _options(item)
         try:
-            run = gradlint.watch(allow=options["allow"], ignore=options["ignore"]).__enter__()
+            item.stash[_RUN] = gradlint.watch(allow=options["allow"], ignore=options["ignore"]).start()
         except UsageError as error:
             _refuse(str(error))
-        item.stash[_WATCH] = _Watch(run)
         # A fixture may fail, so that the test never runs; and the item outlives the test, or is run again.
         item.addfinalizer(lambda: _forget(item))
-    return item.stash[_WATCH].run
+    return item.stash[_RUN]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,7 +46,7 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     judged = _is_judged(item)
-    if not judged and _WATCH not in item.stash:
+    if not judged and _RUN not in item.stash:
         return (yield)
     run = start(item)
     try:
@@ -72,31 +57,32 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     # unittest's failures and skips are not raised: pytest keeps them on the item.
     if kept := getattr(item, "_excinfo", None):
         return _conclude(item, kept[0].value)
-    item.stash[_WATCH].end()
+    run.stop()
     if not judged:
+        return None
+    if not run.backward_passes:
+        if any(mark.name == "gradlint" for mark in item.own_markers):
+            _refuse(_NO_BACKWARD)
         return None
     report = run.report
     if report.errors:
         pytest.fail(str(report), pytrace=False)
-    if report.failure and not run.observer.observation().backward_passes:
-        if any(mark.name == "gradlint" for mark in item.own_markers):
-            _refuse(_NO_BACKWARD)
-    elif report.failure:
+    if report.failure:
         _refuse(report.failure)
     return _conclude(item, None)
 
 
 def _conclude(item: pytest.Item, error: BaseException | None) -> None:
     """Shows the findings beside a result that they do not decide."""
-    watch = item.stash[_WATCH]
-    watch.end(error)
-    if (error is None or isinstance(error, Exception)) and (report := watch.run.report).findings:
+    run = item.stash[_RUN]
+    run.stop(error)
+    if (error is None or isinstance(error, Exception)) and (report := run.report).findings:
         item.add_report_section("call", "gradlint", str(report))
 
 
 def _forget(item: pytest.Item) -> None:
-    item.stash[_WATCH].end()
-    del item.stash[_WATCH]
+    item.stash[_RUN].stop()
+    del item.stash[_RUN]
 
 
 def _is_judged(item: pytest.Item) -> bool:
