@@ -10,9 +10,10 @@ from functools import partial
 from graphlib import TopologicalSorter
 from typing import TypeVar
 
-from gradlint.picture.diagram import Diagram, Leaf, Loss, Operation
+from gradlint.picture.diagram import Diagram, Leaf, Loss, Operation, behind
 
 MOST_BOXES = 40
+MOST_GROUPS = 24  # once it is collapsed, as its boxes are larger
 
 Item = TypeVar("Item")
 
@@ -24,9 +25,9 @@ def collapse(diagram: Diagram) -> Diagram:
         return diagram
     for stem in _stems(diagram):
         smaller = _grouped(diagram, stem, by_inputs=True)
-        if _boxes(smaller) <= MOST_BOXES:
-            return smaller
-    return _grouped(diagram, lambda name: "", by_inputs=False)
+        if _boxes(smaller) <= MOST_GROUPS:
+            return _simplified(smaller)
+    return _simplified(_grouped(diagram, lambda name: "", by_inputs=False))
 
 
 def pattern(name: str) -> str:
@@ -82,26 +83,26 @@ def _grouped(diagram: Diagram, stem: Callable[[str], str], by_inputs: bool) -> D
     """
     leaves: dict[Hashable, Leaf] = {}
     box_of: dict[Leaf | Operation, Leaf | Operation] = {}
-    behind: dict[Leaf | Operation | Loss, int] = defaultdict(int)
+    marks: dict[Leaf | Operation | Loss, int] = defaultdict(int)
     bits: dict[Leaf, int] = {}
     for leaf in diagram.leaves:
         name = leaf.names[0]
         box = leaves.setdefault((stem(name), bool(name), leaf.health, leaf.remark), replace(leaf, names=[]))
         box.names += leaf.names
         box_of[leaf] = box
-        behind[leaf] = bits.setdefault(box, 1 << len(bits))
+        marks[leaf] = bits.setdefault(box, 1 << len(bits))
     for bit, cut in enumerate(diagram.cuts, len(bits)):
         for entry in cut.entries:
             if isinstance(entry, Operation):
-                behind[entry] |= 1 << bit
+                marks[entry] |= 1 << bit
 
     order = _inputs_first(diagram)
     ahead = _outlets(diagram, order)
     operations: dict[Hashable, Operation] = {}
     for operation in order:
         for item in operation.inputs:
-            behind[operation] |= behind[item]
-        shared = operations.setdefault((by_inputs and behind[operation], ahead[operation]), Operation(Counter()))
+            marks[operation] |= marks[item]
+        shared = operations.setdefault((by_inputs and marks[operation], ahead[operation]), Operation(Counter()))
         shared.kinds.update(operation.kinds)
         shared.inputs += [box_of[item] for item in operation.inputs if box_of[item] is not shared]
         box_of[operation] = shared
@@ -121,6 +122,17 @@ def _grouped(diagram: Diagram, stem: Callable[[str], str], by_inputs: bool) -> D
     grouped = Diagram([*leaves.values()], [*operations.values()], [*losses.values()], cuts, [*diagram.remarks, remark])
     _absorb_feeders(grouped)
     return grouped
+
+
+def _simplified(diagram: Diagram) -> Diagram:
+    """Drops the edges that a longer path implies, and cuts that would lead from a box into itself."""
+    for operation in diagram.operations:
+        implied = behind(item for one in operation.inputs if isinstance(one, Operation) for item in one.inputs)
+        operation.inputs = [one for one in operation.inputs if one not in implied]
+    _absorb_feeders(diagram)
+    for cut in diagram.cuts:
+        cut.inputs = [one for one in cut.inputs if one not in cut.entries] or cut.inputs
+    return diagram
 
 
 def _absorb_feeders(diagram: Diagram) -> None:

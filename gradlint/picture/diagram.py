@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -62,19 +63,32 @@ def diagram_of(graphs: list[dict[str, Any]], report: Report) -> Diagram:
     return builder.diagram
 
 
+def behind(inputs: Iterable[Leaf | Operation]) -> set[Leaf | Operation]:
+    """`inputs`, and all that they are computed from."""
+    pending, found = list(inputs), set()
+    while pending:
+        if (item := pending.pop()) not in found:
+            found.add(item)
+            pending += item.inputs if isinstance(item, Operation) else ()
+    return found
+
+
 class _Builder:
     def __init__(self, report: Report) -> None:
         self.diagram = Diagram()
         self._findings = report.findings
         self._rows = {row.name: row for row in (report.probe.parameters if report.probe else ())}
         self._leaves: dict[str, Leaf] = {}
+        self._nodes: dict[int, Leaf | Operation] = {}
         self._cuts: dict[Finding | str, Cut] = {}
 
     def add_graph(self, graph: dict[str, Any]) -> None:
-        leaves = {leaf["node"]: self._leaf(leaf["name"], tuple(leaf["shape"])) for leaf in graph["leaves"]}
-        operations = {one["node"]: Operation(Counter([one["name"]])) for one in graph["operations"]}
-        nodes: dict[int, Leaf | Operation] = {**leaves, **operations}
-        for one in graph["operations"]:
+        nodes = self._nodes
+        leaves, new = ([one for one in graph[kind] if one["node"] not in nodes] for kind in ("leaves", "operations"))
+        operations = {one["node"]: Operation(Counter([one["name"]])) for one in new}
+        nodes.update({leaf["node"]: self._leaf(leaf["name"], tuple(leaf["shape"])) for leaf in leaves})
+        nodes.update(operations)
+        for one in new:
             operations[one["node"]].inputs = [nodes[index] for index in one["inputs"]]
         label = f"loss\n{relative(graph['path'])}:{graph['line']}" if _is_script(graph["path"]) else "loss"
         losses = [
@@ -97,11 +111,16 @@ class _Builder:
             if self._health(row) == "starved" or row.status not in ("trains", "frozen"):
                 self._leaf(row.name)
         for finding in self._findings:
-            # What leaves torch as a float or an array has a line, but no node, to show for it.
-            if finding.rule.startswith(("GRD1", "GRD30")) and finding.severity == "error" and finding not in self._cuts:
-                victims: list[Leaf | Operation] = [self._leaf(name) for name in self._rows if _names(finding, name)]
-                self._cuts[finding] = Cut(_label(finding), True, victims, [*self.diagram.losses[:1]])
-        intended = [cut for cut in self._cuts.values() if not cut.blamed]
+            # What leaves torch as a float or an array may have a line, but no node, to show for it.
+            if finding.rule.startswith(("GRD1", "GRD30")) and finding.severity == "error":
+                self._cuts.setdefault(finding, Cut(_label(finding), True, [], [*self.diagram.losses[:1]]))
+            # Nor is there a graph under no_grad, or more than one pass through the line on record.
+            if cut := self._cuts.get(finding):
+                shown = behind(cut.inputs)
+                victims = [self._leaf(name) for name in self._rows if _names(finding, name)]
+                cut.inputs += [leaf for leaf in victims if leaf not in shown]
+        # One without inputs is from trainables that are gone, such as a model that only gave initial values.
+        intended = [cut for cut in self._cuts.values() if cut.inputs and not cut.blamed]
         self.diagram.cuts = [cut for cut in self._cuts.values() if cut.blamed] + intended[:MOST_INTENDED_CUTS]
         if left_out := len(intended[MOST_INTENDED_CUTS:]):
             self.diagram.remarks.append(f"cuts that no finding blames: {left_out} more, which --show-cuts lists")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from gradlint.picture.collapse import pattern
@@ -62,6 +62,10 @@ def draw(diagram: Diagram) -> str:
         dot.edges((names[one], names[user]) for one in user.inputs if isinstance(one, Leaf))
     for number, cut in enumerate(diagram.cuts):
         _draw_cut(dot, cut, f"cut{number}", names)
+    # In a column, since side by side they would make the picture too wide to read.
+    used = {one for user in users for one in user.inputs} | {one for cut in diagram.cuts for one in cut.inputs}
+    for upper, lower in pairwise(leaf for leaf in diagram.leaves if leaf not in used):
+        dot.edge(names[upper], names[lower], style="invis")
 
     dot.comment = SIGNATURE
     dot.graph_attr = {"fontname": "monospace", "fontsize": "10", "ranksep": "0.3", "pad": "0.15"}

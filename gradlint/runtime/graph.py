@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import count
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from gradlint.runtime.observer import Backward
 
 MOST_LOSSES = 4
+_NUMBER, _numbers = object(), count()
 
 
 class GraphRecorder:
@@ -69,7 +71,8 @@ def _note_down(backward: Backward) -> dict[str, Any]:
 
     def number(node: Any) -> int | None:
         if node is not None and node not in numbers:
-            numbers[node] = len(order)
+            # Kept on the node, so that two losses which share a part of their graphs agree on it.
+            numbers[node] = node.metadata.setdefault(_NUMBER, next(_numbers))
             order.append(node)
         return numbers.get(node)
 
@@ -85,7 +88,8 @@ def _note_down(backward: Backward) -> dict[str, Any]:
         for cut in backward.cuts
     ]
     operations, leaves = [], []
-    for index, node in enumerate(order):  # grows as it goes; recursion would not survive a long RNN
+    for node in order:  # grows as it goes; recursion would not survive a long RNN
+        index = numbers[node]
         inputs = [number(child) for child, _ in node.next_functions if child is not None]
         if type(node).__name__ == "AccumulateGrad":
             leaves.append({"node": index, "name": names.get(id(node.variable), ""), "shape": _shape(node.variable)})

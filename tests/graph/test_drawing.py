@@ -17,7 +17,7 @@ from torch import nn
 from gradlint.finding import Finding, Location, Parameter, Probe, Report
 from gradlint.picture import check_destination, write_picture
 from gradlint.picture.collapse import MOST_BOXES, collapse
-from gradlint.picture.diagram import Cut, Diagram, Leaf, Loss, Operation
+from gradlint.picture.diagram import Cut, Diagram, Leaf, Loss, Operation, behind
 from gradlint.runtime.graph import GraphRecorder
 
 needs_dot = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
@@ -110,12 +110,7 @@ def test_bad_destinations_are_refused_before_the_run(monkeypatch):
 
 
 def names_behind(inputs):
-    pending, seen = list(inputs), set()
-    while pending:
-        if (item := pending.pop()) not in seen:
-            seen.add(item)
-            pending += getattr(item, "inputs", ())
-    return {name for item in seen for name in getattr(item, "names", ())}
+    return {name for item in behind(inputs) for name in getattr(item, "names", ())}
 
 
 @pytest.mark.parametrize("seed", range(20))
