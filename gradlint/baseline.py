@@ -114,11 +114,10 @@ def read_baseline(name: str | Path, missing_ok: bool = False) -> Baseline:
         raise UsageError(f"{name} is not a gradlint baseline: {cause}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UsageError(f'{name} is not a gradlint baseline: it lacks "format": "{FORMAT}"')
-    if document.get("version") != VERSION:
-        raise UsageError(
-            f"the baseline {name} has version {document.get('version')}, and this gradlint reads version {VERSION}; "
-            "upgrade gradlint"
-        )
+    if not isinstance(version := document.get("version"), int):
+        raise UsageError(f'the baseline {name} is damaged: "version" is not a whole number')
+    if version != VERSION:
+        raise UsageError(f"the baseline {name} has version {version}, not {VERSION}; upgrade gradlint")
     rows, keys = document.get("findings"), [field.name for field in fields(Entry)]
     if not isinstance(rows, list):
         raise UsageError(f'the baseline {name} is damaged: "findings" is not a list')

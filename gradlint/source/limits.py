@@ -12,6 +12,8 @@ MOST_NOTEBOOK = 256 * 2**20  # bytes, with the outputs
 MOST_BRACKETS = 200  # Python's own limit
 MOST_OPERATORS = 2500
 MOST_BRANCHES = 1000
+_PLAIN_OPERATORS = 1000
+_PLAIN_BRANCHES = 250
 
 _PROSE = re.compile(
     r"""(\#[^\n]*+
@@ -28,20 +30,18 @@ _KEYWORDS = {"and", "or", "not", "if", "for", "lambda", "await", "yield", "as"}
 
 def too_deep(text: str) -> tuple[int, str] | None:
     """The offset at which `text` passes a limit of nesting, and which limit."""
-    if _plainly_shallow(text):
-        return None
     return _deep_branches(text) or _deep_expression(text)
 
 
-def _plainly_shallow(text: str) -> bool:
-    """True of nearly every real file, and found at the speed of `re`: no statement could pass a limit."""
-    if text.count("elif") > MOST_BRANCHES:
+def plainly_shallow(text: str) -> bool:
+    """True of nearly every real file, and found at the speed of `re`: no statement comes near a limit."""
+    if text.count("elif") > _PLAIN_BRANCHES:
         return False
     parts = _PROSE.split(text)
     for index in [index for index in range(1, len(parts), 2) if len(parts[index]) > MOST_BRACKETS]:
         if parts[index - 1][-2:].lower().rstrip("r").endswith(("f", "t")):
             literal = parts[index]
-            if len(literal) > MOST_OPERATORS or sum(map(literal.count, "([{")) > MOST_BRACKETS:
+            if len(literal) > _PLAIN_OPERATORS or sum(map(literal.count, "([{")) > MOST_BRACKETS:
                 return False
     code = "s".join(parts[::2]).replace("\\\n", "").encode("utf-8", "replace").translate(_ROUND, b" \t")
     lines = code.split()
@@ -50,7 +50,7 @@ def _plainly_shallow(text: str) -> bool:
         opened = line.count(40)
         depth, size, brackets = depth + opened - line.count(41), size + len(line), brackets + opened
         if depth <= 0 or stop == len(lines):
-            if (size > MOST_OPERATORS or brackets > MOST_BRACKETS) and not _only_wide(b"".join(lines[first:stop])):
+            if (size > _PLAIN_OPERATORS or brackets > MOST_BRACKETS) and not _only_wide(b"".join(lines[first:stop])):
                 return False
             depth, size, brackets, first = 0, 0, 0, stop
     return True
@@ -63,7 +63,7 @@ def _only_wide(statement: bytes) -> bool:
     for _ in range(_TABLE_LEVELS):
         crossed, longest = crossed + 1, max(longest, *map(len, statement.translate(_COMMAS).split(b",")))
         if b"(" not in statement:
-            return crossed * longest <= MOST_OPERATORS
+            return crossed * longest <= _PLAIN_OPERATORS
         statement = _INNERMOST.sub(b"_", statement)
     return False
 

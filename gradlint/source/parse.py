@@ -9,36 +9,36 @@ import warnings
 
 import libcst
 
-from gradlint.source.limits import too_deep
+from gradlint.source.limits import plainly_shallow, too_deep
 from gradlint.source.text import Source, Unreadable
 
 _PYTHON_2 = re.compile(r"""\s*(?:(?:print|exec)\s+[\w'">]|except\s+[\w.]+\s*,\s*\w+\s*:|raise\s+\w+\s*,)""")
-# Code within the limits can take more than the usual 8 MiB, and Windows and some threads have far less.
-_STACK = 64 * 2**20
 
 
 def parse(source: Source) -> libcst.Module:
     """Raises Unreadable."""
-    if excess := too_deep(source.text):
+    plain = plainly_shallow(source.text)
+    if not plain and (excess := too_deep(source.text)):
         offset, reason = excess
         raise Unreadable(f"past gradlint's limits: {reason}", source.locate(offset, offset + 1))
-    outcomes: list[libcst.Module | BaseException] = []
-
-    def attempt() -> None:
-        try:
-            outcomes.append(libcst.parse_module(source.text))
-        except BaseException as error:  # also failed validations, and Rust's panics, which are no Exception
-            outcomes.append(error)
-
-    thread, usual = threading.Thread(target=attempt, daemon=True), threading.stack_size(_STACK)
     try:
-        thread.start()
+        return libcst.parse_module(source.text) if plain else _on_a_large_stack(source.text)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # also failed validations, and Rust's panics, which are no Exception
+        raise _explain(source, error) from error
+
+
+def _on_a_large_stack(text: str) -> libcst.Module:
+    """Code within the limits can take more than the usual 8 MiB."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    usual = threading.stack_size(64 * 2**20)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(libcst.parse_module, text).result()
     finally:
         threading.stack_size(usual)
-    thread.join()
-    if isinstance(outcome := outcomes.pop(), BaseException):
-        raise _explain(source, outcome) from outcome
-    return outcome
 
 
 def _explain(source: Source, error: BaseException) -> Unreadable:

@@ -133,10 +133,11 @@ def test_a_probe_keeps_the_entries_of_a_check(project):
         ("import torch", "not valid JSON"),
         ('{"lr": 0.1}', "is not a gradlint baseline"),
         (VERSION_1.replace('"version": 1', '"version": 2'), "upgrade gradlint"),
+        (VERSION_1.replace('"version": 1', '"version": "1"'), "not a whole number"),
         (VERSION_1.replace('"rule": "GRD001", ', ""), "entry 2 needs"),
         (VERSION_1.replace("\n  ]", "\n<<<<<<< HEAD\n  ]"), "merge conflict"),
     ],
-    ids=["code", "other json", "later version", "damaged", "conflict"],
+    ids=["code", "other json", "later version", "odd version", "damaged", "conflict"],
 )
 @pytest.mark.parametrize("flag", ["--baseline", "--write-baseline"])
 def test_a_bad_baseline_is_told_and_never_overwritten(project, flag, content, message):

@@ -11,7 +11,7 @@ from surface.support import REPOSITORY, seeded
 
 from gradlint.source import limits
 from gradlint.source.lexer import tokens
-from gradlint.source.limits import MOST_BRACKETS, MOST_BRANCHES, MOST_OPERATORS, too_deep
+from gradlint.source.limits import MOST_BRACKETS, MOST_BRANCHES, MOST_OPERATORS, plainly_shallow, too_deep
 
 CHAINS = {
     "sum": lambda n: "x = " + " + ".join("a" * n),
@@ -38,12 +38,14 @@ NESTS = {
 @pytest.mark.parametrize("kind", CHAINS)
 def test_a_chain_is_refused_only_past_the_limit(kind):
     assert too_deep(CHAINS[kind](MOST_OPERATORS - 5)) is None
+    assert not plainly_shallow(CHAINS[kind](MOST_OPERATORS - 5))
     assert "operators" in too_deep(CHAINS[kind](MOST_OPERATORS + 5))[1]
 
 
 @pytest.mark.parametrize("kind", NESTS)
 def test_brackets_are_refused_only_past_the_limit(kind):
     assert too_deep(NESTS[kind](MOST_BRACKETS)) is None
+    assert not plainly_shallow(NESTS[kind](MOST_BRACKETS + 1))
     assert "brackets" in too_deep(NESTS[kind](MOST_BRACKETS + 1))[1]
 
 
@@ -65,9 +67,8 @@ def test_branches_count_by_the_chain_and_not_by_the_file():
     ],
     ids=["numbers", "table", "string", "comment"],
 )
-def test_wide_code_passes_without_being_tokenized(text, monkeypatch):
-    monkeypatch.setattr(limits, "tokens", None)
-    assert too_deep(text) is None
+def test_wide_code_passes_the_quick_screen(text):
+    assert plainly_shallow(text) and too_deep(text) is None
 
 
 def _compound(inner):
@@ -81,7 +82,8 @@ def test_the_quick_screen_passes_nothing_that_the_exact_count_refuses(expression
     ast.parse(expression)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "MOST_OPERATORS", limit)
-        assert too_deep(expression) == limits._deep_expression(expression)
+        patch.setattr(limits, "_PLAIN_OPERATORS", limit)
+        assert not (plainly_shallow(expression) and too_deep(expression))
 
 
 def test_the_lexer_finds_the_comments_that_python_finds():
