@@ -36,9 +36,7 @@ def probe(request: Request, settings: Settings) -> Report | None:
         try:
             source = decode(job.path, read_bytes(job.path))
         except Unreadable as error:
-            from gradlint.probing.judging import unreadable
-
-            report = Report((unreadable(error.reason, error.location),), Probe("cpu", 0, "crash"))
+            report = Report((error.finding(),), Probe("cpu", 0, "crash"))
             return finish(report, settings) if ranks.reports else None
         job = replace(job, text=source.text, written=source.written, cells=[list(cell) for cell in source.cells])
 

@@ -6,8 +6,7 @@ import signal
 import sys
 from dataclasses import replace
 
-from gradlint.catalog import rules
-from gradlint.finding import Finding, Location, Probe, Report, Stopped
+from gradlint.finding import Location, Probe, Report, Stopped
 from gradlint.finishing import relative
 from gradlint.merge import combine, merge
 from gradlint.probing.request import Request
@@ -17,6 +16,7 @@ from gradlint.runtime.observation import Observation
 from gradlint.runtime.ranks import Ranks
 from gradlint.runtime.session import Crash, Job, Result
 from gradlint.source.selection import UNREADABLE
+from gradlint.source.text import Unreadable
 
 _MAGICS_SKIPPED = "The probe skips `!` lines, and magics other than %cd, %env and %run."
 
@@ -44,8 +44,10 @@ def judge(request: Request, job: Job, outcome: Outcome, static: Report, ranks: R
     failure = next((result.failure for result in outcome.results if result.failure), None)
     if failure is None and stopped == "crash" and crash is not None and crash.syntax_column:
         at = _location(job, crash.path, crash.line, crash.syntax_column)
-        if not any(found.rule == UNREADABLE and found.location.path == at.path for found in findings):
-            findings.append(unreadable(crash.summary, at))
+        if not any(
+            (found.rule, found.severity, found.location.path) == (UNREADABLE, "error", at.path) for found in findings
+        ):
+            findings.append(Unreadable(crash.summary, at).finding())
     elif failure is None and stopped == "crash" and not merged.crash_explained:
         failure = _crash_message(request, job, outcome, crash)
     elif failure is None and stopped != "crash" and not merged.backward_passes:
@@ -74,10 +76,6 @@ def judge(request: Request, job: Job, outcome: Outcome, static: Report, ranks: R
         tuple(dict.fromkeys(notices)),
     )
     return replace(static, findings=tuple(findings), probe=run, failure=failure or static.failure)
-
-
-def unreadable(reason: str, at: Location) -> Finding:
-    return Finding(UNREADABLE, "error", "static", reason, rules()[UNREADABLE].help, at)
 
 
 def _stopped(outcome: Outcome) -> Stopped:

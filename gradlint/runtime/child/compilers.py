@@ -88,22 +88,20 @@ def install(notice: Callable[[str], None], guarded: bool) -> None:
         return mod
 
     saving = _Extra("save", lambda module: functools.partial(save, module))
-    jit.save = save
-    for name, function in [("load", load), ("freeze", unchanged), ("optimize_for_inference", unchanged)]:
-        setattr(jit, name, saving.give_to_results_of(function))
-    for name in ("script", "trace", "trace_module"):
+    jit.save, jit.load, jit.freeze, jit.optimize_for_inference = save, load, unchanged, unchanged
+    for name in ("script", "trace", "trace_module", "load", "freeze", "optimize_for_inference"):
         setattr(jit, name, saving.give_to_results_of(getattr(jit, name)))
-    original = _Extra("_orig_mod", lambda module: module)
-    torch.compile = original.give_to_results_of(torch.compile)
+    compiled = _Extra("_orig_mod", lambda module: module)
+    vars(torch).update(compile=compiled.give_to_results_of(vars(torch)["compile"]))
     real_load_state = torch.nn.Module._load_from_state_dict
 
     @functools.wraps(real_load_state)
     def load_state(module: Any, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         """A checkpoint of a compiled model has `_orig_mod.` in its keys."""
-        if original.belongs_to(module):
+        if compiled.belongs_to(module):
             for key in [key for key in state_dict if key.startswith(f"{prefix}_orig_mod.")]:
                 state_dict[prefix + key.removeprefix(f"{prefix}_orig_mod.")] = state_dict.pop(key)
-        real_load_state(module, state_dict, prefix, *args, **kwargs)  # type: ignore[no-untyped-call]
+        real_load_state(module, state_dict, prefix, *args, **kwargs)
 
     torch.nn.Module._load_from_state_dict = load_state  # type: ignore[assignment]
 

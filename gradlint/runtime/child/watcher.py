@@ -18,6 +18,7 @@ from gradlint.finding import Stopped
 from gradlint.runtime import devices, processes
 from gradlint.runtime.child import compilers, crashes
 from gradlint.runtime.child.stopping import StopRule
+from gradlint.runtime.frames import is_user_file
 from gradlint.runtime.observation import Progress
 from gradlint.runtime.session import Crash, Job, Result, Session
 
@@ -202,7 +203,7 @@ class Watcher:
             _rank(),
             observation=observation,
             failure=failure,
-            script=os.path.abspath(script) if script and crashes.is_user_file(script) else "",
+            script=os.path.abspath(script) if script and is_user_file(script) else "",
             emulated=self._emulation is not None and self._emulation.used,
             notices=self._notices,
         )

@@ -35,7 +35,7 @@ def problem(choice: str) -> str | None:
         return None
     count = torch.cuda.device_count()
     if count == 0:
-        why = "torch sees none" if torch.backends.cuda.is_built() else f"torch {torch.__version__} was built without it"
+        why = "torch sees none" if torch.version.cuda else f"torch {torch.__version__} was built without CUDA"
         return f"--device {choice} needs a CUDA GPU, and {why}\n--device emulate runs on the CPU, posing as CUDA."
     if int(choice.partition(":")[2] or 0) >= count:
         return f"--device {choice}: there is no such GPU; the last one is cuda:{count - 1}"

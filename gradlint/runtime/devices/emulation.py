@@ -24,11 +24,12 @@ _TAG = "_gradlint_cuda_index"
 _ON_CPU, _UNKNOWN = -1, -2  # beside the index of an emulated GPU
 
 _QUESTIONS: dict[Any, Callable[[int], object]] = {
-    Tensor.device.__get__: lambda index: torch.device("cuda", index),  # type: ignore[attr-defined]
+    Tensor.device.__get__: lambda index: torch.device("cuda", index),
     Tensor.is_cuda.__get__: lambda index: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: lambda index: False,  # type: ignore[attr-defined]
     Tensor.get_device: lambda index: index,
 }
+_GRAD = Tensor.grad.__get__  # type: ignore[union-attr]
 _PLUMBING = ("gradlint.", "torch.overrides", "torch.utils._device")
 # They take a device without making anything on it.
 _UNTOUCHED = (torch.device, internals.parse_to)
@@ -108,6 +109,8 @@ class Emulation:
         if (device := kwargs.get("device")) is not None:
             return self._make(func, args, kwargs, device)
         result = func(*args, **kwargs)
+        if func == _GRAD and result is not None and (memory := storage_of(result)) is not None:
+            vars(memory).pop(_TAG, None)  # autograd may have handed on a tensor from the other side of a move
         if isinstance(result, Tensor | tuple | list):
             inputs = [s for s in map(storage_of, _tensors((*args, *kwargs.values()))) if s is not None]
             index = next((vars(storage)[_TAG] for storage in inputs if _TAG in vars(storage)), _ON_CPU)

@@ -128,7 +128,8 @@ def _cuda_functions(emulation: Emulation) -> None:
         }
     for name, function in functions.items():
         setattr(torch.cuda, name, _except_for_torch(getattr(torch.cuda, name, function), function))
-    for name, build in [("Event", Event), ("Stream", Stream), ("device", using)]:
+    classes: dict[str, Callable[..., object]] = {"Event": Event, "Stream": Stream, "device": using}
+    for name, build in classes.items():
         setattr(torch.cuda, name, _building(getattr(torch.cuda, name), build))
 
 
@@ -160,7 +161,7 @@ def _constructors(emulation: Emulation) -> None:
 
     def generator(cls: type, device: Any = "cpu") -> torch.Generator:
         device = "cpu" if emulation.index_of(device) is not None else device
-        return real_generator(device) if cls is torch.Generator else real_generator.__new__(cls, device)  # type: ignore[call-arg,arg-type]
+        return real_generator(device) if cls is torch.Generator else real_generator.__new__(cls, device)  # type: ignore[call-arg]
 
     vars(torch).update(Generator=standins.subclass(real_generator, "torch", __new__=generator))
 
@@ -194,7 +195,7 @@ def _constructors(emulation: Emulation) -> None:
 def _loading(emulation: Emulation) -> None:
     """Checkpoints that were saved on a GPU, and `map_location="cuda"`."""
 
-    def restore(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+    def restore(storage: Any, location: str) -> Any:
         if (index := emulation.index_of(location)) is None:
             return None
         emulation.tag(storage, index)
