@@ -14,13 +14,14 @@ from gradlint.picture.diagram import Diagram, Leaf, Loss, Operation, behind
 
 MOST_BOXES = 40
 MOST_GROUPS = 24  # once it is collapsed, as its boxes are larger
+MOST_ABREAST = 4
 
 Item = TypeVar("Item")
 
 
 def collapse(diagram: Diagram) -> Diagram:
     """The most detailed view that fits."""
-    diagram = _without_dead_ends(diagram)
+    diagram = _bundled(_without_dead_ends(diagram))
     if _boxes(diagram) <= MOST_BOXES:
         return diagram
     for stem in _stems(diagram):
@@ -58,6 +59,24 @@ def _without_dead_ends(diagram: Diagram) -> Diagram:
     kept = {*leaves, *(operation for operation in diagram.operations if reached[operation]), *diagram.losses}
     cuts = [replace(cut, entries=[entry for entry in cut.entries if entry in kept]) for cut in diagram.cuts]
     return replace(diagram, leaves=leaves, operations=[one for one in diagram.operations if one in kept], cuts=cuts)
+
+
+def _bundled(diagram: Diagram) -> Diagram:
+    """Many leaves with one verdict that lead only into the same cuts share a box, or they would stand in one row."""
+    users: list[Operation | Loss] = [*diagram.operations, *diagram.losses]
+    live = {item for user in users for item in user.inputs}
+    cut_inputs = [set(cut.inputs) for cut in diagram.cuts]
+    alike = defaultdict(list)
+    for leaf in diagram.leaves:
+        feeds = tuple(leaf in inputs for inputs in cut_inputs)
+        if any(feeds) and leaf not in live:
+            alike[feeds, leaf.health, leaf.remark].append(leaf)
+    box_of: dict[object, Leaf] = {}
+    for leaves in alike.values():
+        if len(leaves) > MOST_ABREAST:
+            box_of |= dict.fromkeys(leaves, replace(leaves[0], names=[name for one in leaves for name in one.names]))
+    cuts = [replace(cut, inputs=_once(box_of.get(item, item) for item in cut.inputs)) for cut in diagram.cuts]
+    return replace(diagram, leaves=_once(box_of.get(leaf, leaf) for leaf in diagram.leaves), cuts=cuts)
 
 
 def _inputs_first(diagram: Diagram) -> list[Operation]:

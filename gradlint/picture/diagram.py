@@ -118,7 +118,7 @@ class _Builder:
             if cut := self._cuts.get(finding):
                 shown = behind(cut.inputs)
                 victims = [self._leaf(name) for name in self._rows if _names(finding, name)]
-                cut.inputs += [leaf for leaf in victims if leaf not in shown]
+                cut.inputs += [leaf for leaf in victims if leaf not in shown and (leaf.health != "trains" or not shown)]
         # One without inputs is from trainables that are gone, such as a model that only gave initial values.
         intended = [cut for cut in self._cuts.values() if cut.inputs and not cut.blamed]
         self.diagram.cuts = [cut for cut in self._cuts.values() if cut.blamed] + intended[:MOST_INTENDED_CUTS]
@@ -136,7 +136,7 @@ class _Builder:
     def _leaf(self, name: str, shape: tuple[int, ...] = ()) -> Leaf:
         if name and name in self._leaves:
             return self._leaves[name]
-        leaf = self._leaves[name] = Leaf([name], shape)
+        leaf = self._leaves[name] = Leaf([name], shape, "idle")
         if row := self._rows.get(name):
             leaf.shape, leaf.health = row.shape, self._health(row)
             if row.status != "trains":

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import glob
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 
 from gradlint.finding import Parameter, Report
 from gradlint.runtime.restore import Restorer, forked_randomness
-from gradlint.runtime.trial import Trial
+from gradlint.runtime.trial import NOTHING_TO_TRAIN, ModelError, Trial
 from gradlint.runtime.watch import watch
 from gradlint.source.selection import suggestion
 
@@ -47,7 +49,7 @@ def rehearse(
         raise ValueError("the model has lazy layers that are not initialised: call it once first")
     with torch.inference_mode(False), torch.enable_grad(), forked_randomness(), Restorer() as restorer:  # type: ignore[no-untyped-call]
         # The graph behind an input is not the model's, and would not outlive the first step.
-        inputs = [x.detach().requires_grad_() if isinstance(x, Tensor) and x.grad_fn else x for x in inputs]
+        inputs = _mapped(lambda x: x.detach().requires_grad_() if x.grad_fn else x, inputs)
         restorer.keep(model, inputs)
         model.train()
         run, crash = watch(allow=[glob.escape(name) for name in allow]), None
@@ -56,7 +58,9 @@ def rehearse(
                 run.observer.adopt(model, "", expect=True)
                 trial = Trial(model, loss)
                 for _ in range(steps):
-                    value = trial.forward(*inputs)
+                    with run.observer.paused():  # a model may write into its batch
+                        batch = _mapped(lambda x: x.clone(), inputs)
+                    value = trial.forward(*batch)
                     with run.observer.paused():
                         restorer.keep_leaves_of(value)
                     trial.update(value)
@@ -64,9 +68,27 @@ def rehearse(
             crash = error
         report, names = run.report, run.observer.names()
     if report.failure is not None or not report.errors:
-        if next(model.parameters(), None) is None:
-            raise ValueError("the model has no parameters, so there is nothing to train")
         if crash is not None:
             raise crash
-    rows = {row.name: row for row in report.probe.parameters} if report.probe else {}
-    return report, {name: rows[names[id(parameter)]] for name, parameter in model.named_parameters()}
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise ModelError(NOTHING_TO_TRAIN)
+    assert report.probe is not None
+    rows = {row.name: row for row in report.probe.parameters}
+    own = {name: rows.pop(names[id(parameter)]) for name, parameter in model.named_parameters()}
+    # The watch also knows of the caller's other models.
+    shown = (*own.values(), *(row for row in rows.values() if row.blamed))
+    return replace(report, probe=replace(report.probe, parameters=shown)), own
+
+
+def _mapped(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """`value` with `function` of each tensor in it, in new containers."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        items = copy.copy(value)
+        for key, item in value.items():
+            items[key] = _mapped(function, item)
+        return items
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(function, item) for item in value)
+    return value

@@ -14,6 +14,7 @@ from torch.distributions import Distribution, Transform
 
 # How far a step moves the weights at most: enough to wake what starts at zero, and too little to diverge.
 STEP_LENGTH = 0.01
+NOTHING_TO_TRAIN = "there is nothing to train: the model has no parameters, or all of them are frozen"
 
 
 class ModelError(ValueError):
@@ -27,6 +28,8 @@ class Trial:
         self._generator = torch.Generator().manual_seed(0)
         # A group may be empty. A model with nothing registered is a finding, which the optimizer must not pre-empt.
         trainables = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if any(parameter.is_meta for parameter in trainables):
+            raise ModelError("the model is on the meta device, where it has no values to train")
         self._optimizer = torch.optim.SGD([{"params": trainables}], lr=STEP_LENGTH)
 
     def forward(self, *inputs: object, **named_inputs: object) -> Tensor:
@@ -39,8 +42,10 @@ class Trial:
         return loss
 
     def update(self, loss: Tensor) -> None:
-        torch.autograd.backward(loss)
         group = self._optimizer.param_groups[0]
+        if not group["params"] and not loss.requires_grad:
+            raise ModelError(NOTHING_TO_TRAIN)
+        torch.autograd.backward(loss)
         norms = [gradient_norm(parameter) for parameter in group["params"]]
         # Scaling the rate, where clipping would scale the gradients, leaves them as the model made them.
         group["lr"] = STEP_LENGTH / max(math.hypot(*(norm for norm in norms if norm and math.isfinite(norm))), 1)

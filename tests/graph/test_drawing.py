@@ -109,6 +109,14 @@ def test_bad_destinations_are_refused_before_the_run(monkeypatch):
         check_destination(Path("graph.svg"))
 
 
+def test_a_row_of_victims_becomes_one_box():
+    victims = [Leaf([f"encoder.{index}.w"], (), "starved") for index in range(9)]
+    loss = Loss("loss", (), [])
+    small = collapse(Diagram(victims, [], [loss], [Cut("no_grad", True, victims, [loss])]))
+    assert [len(leaf.names) for leaf in small.leaves] == [9]
+    assert small.cuts[0].inputs == small.leaves
+
+
 def names_behind(inputs):
     return {name for item in behind(inputs) for name in getattr(item, "names", ())}
 

@@ -95,7 +95,11 @@ def test_what_is_wrong_with_the_call_is_no_assertion_error(x):
     with pytest.raises(ValueError, match="call it once first"):
         assert_trains(nn.LazyLinear(2), x)
     with pytest.raises(ValueError, match="no parameters"):
-        assert_trains(nn.ReLU(), x)
+        assert_trains(nn.ReLU(), x.clone().requires_grad_())
+    with pytest.raises(ValueError, match="all of them are frozen"):
+        assert_trains(Net().requires_grad_(False), x)
+    with pytest.raises(ValueError, match="meta device"):
+        assert_trains(Net().to("meta"), x)
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         assert_trains(Net(), x[:, :3])
 
@@ -106,6 +110,25 @@ def test_the_surroundings_make_no_difference(x):
     upstream, criterion = nn.Linear(4, 4), nn.Linear(3, 1)
     assert_trains(Net(), upstream(x).exp(), loss=lambda output: criterion(output).square().mean())
     assert upstream.weight.grad is None and criterion.weight.grad is None
+
+
+def test_each_step_gets_a_batch_of_its_own(x):
+    class Consuming(nn.Linear):
+        def forward(self, batch):
+            features = batch.pop("features")[0]
+            features += self.bias
+            return super().forward(features)
+
+    for features in x, nn.Linear(4, 4)(x).exp():
+        batch, values = {"features": [features]}, features.tolist()
+        assert_trains(Consuming(4, 4), batch)
+        assert batch["features"][0].tolist() == values
+
+
+def test_other_models_stay_out_of_the_report(x):
+    bystander = Net()
+    assert "bystander" not in failure(Net(torch.detach), x)
+    assert bystander.head.weight.grad is None
 
 
 @pytest.mark.parametrize("between", [torch.clone, torch.detach], ids=["passes", "fails"])
