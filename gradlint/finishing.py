@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -70,6 +71,8 @@ def finish(report: Report, settings: Settings, contents: Mapping[Path, bytes] | 
 
 def relative(path: str, start: str | Path = ".") -> str:
     """`path` from the working directory, with `/`. Names such as `<string>` are not paths, and stay."""
+    if cell := _running_cell(path):
+        return cell
     if path.startswith("<") or not path:
         return path
     try:
@@ -80,6 +83,14 @@ def relative(path: str, start: str | Path = ".") -> str:
     except ValueError:  # another drive
         return Path(path).as_posix()
     return (real if real and not real.startswith(os.pardir) else plain).replace(os.sep, "/")
+
+
+def _running_cell(path: str) -> str | None:
+    """`In[3]` for the made-up file under which a running IPython or Jupyter compiled that cell."""
+    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    name_of = getattr(shell and shell.compile, "format_code_name", None)  # older releases have none
+    named = name_of and name_of(path)
+    return named[1] if named else None
 
 
 class _File:

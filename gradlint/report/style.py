@@ -19,6 +19,8 @@ _CSS = {
     "good": "color:var(--jp-success-color1,#30a46c)",
     "warning": "color:var(--jp-warn-color0,#d97706)",
 }
+# JupyterLab gives a <pre> in an output the font of prose, which would move the marks from under their code.
+_BLOCK_CSS = "font-family:var(--jp-code-font-family,monospace);white-space:pre;overflow-x:auto;line-height:1.35"
 
 
 def printable(text: str) -> str:
@@ -56,4 +58,4 @@ def to_html(lines: Iterable[Line]) -> str:
 
     body = "\n".join("".join(paint(style, escape(printable(text))) for style, text in line) for line in lines)
     # MathJax skips <pre>, so a `$` in the user's code stays a `$`.
-    return f'<pre class="gradlint" style="white-space:pre;overflow-x:auto;line-height:1.35">{body}</pre>'
+    return f'<pre class="gradlint" style="{_BLOCK_CSS}">{body}</pre>'

@@ -1,6 +1,8 @@
 import ast
 import json
 import re
+import sys
+import textwrap
 from html import unescape
 
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from IPython.core.formatters import DisplayFormatter
 from IPython.core.inputtransformer2 import TransformerManager
-from surface.support import CULPRIT, LOOP, MARKDOWN, SETUP, notebook, seeded
+from surface.support import CULPRIT, LOOP, MARKDOWN, SETUP, notebook, seeded, spawn
 
 import gradlint
 from gradlint.source.parse import parse
@@ -137,4 +139,14 @@ def test_jupyter_shows_the_full_report_with_the_users_code_as_text(project):
     shown, _ = DisplayFormatter().format(report)
     assert shown["text/plain"] == str(report) == project.run("check").out.rstrip("\n")
     assert set(re.findall(r"<(\w+)", shown["text/html"])) == {"pre", "span"}
+    assert "monospace" in shown["text/html"].partition(">")[0]
     assert unescape(re.sub("<[^>]*>", "", shown["text/html"])) == str(report)
+
+
+def test_a_watch_in_a_running_ipython_names_a_cell_by_its_prompt(project, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(project.root / "ipython"))
+    cells = [SETUP, "import gradlint\nwith gradlint.watch() as run:\n" + textwrap.indent(LOOP, "  "), "run.report"]
+    session = f"import IPython\nfor cell in {cells}: IPython.InteractiveShell.instance().run_cell(cell, True)"
+    shown = spawn(sys.executable, "-c", session).out
+    assert "--> In[2]:5:7" in shown and f"5 |       {CULPRIT}" in shown
+    assert re.search(r"mix +3 +no gradient +In\[2\]:5\n", shown)
