@@ -45,7 +45,7 @@ def draw(diagram: Diagram) -> str:
         nodes[loss] = _Tensor(loss.shape, next((nodes[one] for one in loss.inputs if isinstance(one, Operation)), None))
     stumps = [_Tensor(grad_fn=nodes[one]) for cut in diagram.cuts for one in cut.inputs if isinstance(one, Operation)]
     with warnings.catch_warnings(action="ignore"):  # of torchviz's use of distutils
-        from torchviz import make_dot
+        from torchviz import make_dot  # type: ignore[import-untyped]
 
         dot = make_dot((*(nodes[one] for one in (*diagram.losses, *diagram.leaves)), *stumps))
 

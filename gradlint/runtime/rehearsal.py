@@ -45,9 +45,9 @@ def rehearse(
     model: nn.Module, inputs: Sequence[object], loss: Callable[[Any], Tensor] | None, steps: int, allow: Iterable[str]
 ) -> tuple[Report, dict[str, Parameter]]:
     """The report, and its row for each of `named_parameters()`. A crash that no finding explains is raised."""
-    if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):  # type: ignore[attr-defined]
+    if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
         raise ValueError("the model has lazy layers that are not initialised: call it once first")
-    with torch.inference_mode(False), torch.enable_grad(), forked_randomness(), Restorer() as restorer:  # type: ignore[no-untyped-call]
+    with torch.inference_mode(False), torch.enable_grad(), forked_randomness(), Restorer() as restorer:
         # The graph behind an input is not the model's, and would not outlive the first step.
         inputs = _mapped(lambda x: x.detach().requires_grad_() if x.grad_fn else x, inputs)
         restorer.keep(model, inputs)

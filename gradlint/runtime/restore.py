@@ -61,7 +61,7 @@ class Restorer(ExitStack):
         if tensor.is_inference() or not tensor.is_leaf:
             return
         # Without this, a backward pass that the caller has yet to run would find its saved weights "modified".
-        self.enter_context(torch.autograd._unsafe_preserve_version_counter(tensor))
+        self.enter_context(torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor))
         self.callback(_reset, tensor, tensor.data, tensor.data.clone(), tensor.grad, tensor.requires_grad)
         tensor.grad = None
 
