@@ -29,7 +29,9 @@ def merge(
         elif not _is_disproved(guess, observation, allow) and (_ran(guess, observation) or not only_what_ran):
             kept.append(guess)
     lines = {old.location: new.location for old, new in zip(observation.findings, findings, strict=True)}
-    parameters = tuple(replace(row, blamed=row.blamed and lines.get(row.blamed, row.blamed)) for row in observation.parameters)
+    parameters = tuple(
+        replace(row, blamed=row.blamed and lines.get(row.blamed, row.blamed)) for row in observation.parameters
+    )
     # A loss without a graph that lineage could not trace: the analyzer follows floats and arrays further.
     bridged = observation.lost_graph and any(f.rule in _LEAVES_TORCH and _ran(f, observation) for f in kept)
     explained = observation.crash_explained or bridged
@@ -57,12 +59,16 @@ def _family(finding: Finding) -> str:
 def _same_cause(guess: Finding, findings: list[Finding], observation: Observation) -> int | None:
     if guess.rule == "GRD001":
         return None
-    cut_here = {name for seen in observation.sightings if _touches(guess.location, seen.places) for name in seen.sources}
+    cut_here = {
+        name for seen in observation.sightings if _touches(guess.location, seen.places) for name in seen.sources
+    }
     made_here = {one.name for one in observation.trainables if _touches(guess.location, one.places[:1])}
     tests = (
         lambda seen: _overlap(guess.location, seen.location),
-        lambda seen: _family(seen) == _family(guess)
-        and (_touches(guess.location, _story(seen)) or _touches(seen.location, _story(guess))),
+        lambda seen: (
+            _family(seen) == _family(guess)
+            and (_touches(guess.location, _story(seen)) or _touches(seen.location, _story(guess)))
+        ),
         lambda seen: seen.rule == "GRD501" and _family(guess) == "cut" and cut_here & set(seen.victims),
         lambda seen: _family(seen) == _family(guess) == "update" and made_here & set(seen.victims),
     )
@@ -92,13 +98,17 @@ def _is_disproved(guess: Finding, observation: Observation, allow: Sequence[str]
         return False
     if "other-device" in guess.hints and observation.device == "cpu":
         return False
-    healthy = {row.name for row in observation.parameters if row.status in ("trains", "frozen") or is_allowed(row.name, allow)}
+    healthy = {
+        row.name for row in observation.parameters if row.status in ("trains", "frozen") or is_allowed(row.name, allow)
+    }
     if _family(guess) == "update":
         places = [guess.location, *_story(guess)]
         for place in places:
             made = [one for one in observation.trainables if _touches(place, one.places)]
             if made:
-                return all(one.optimized or is_allowed(one.name, allow) or one.name in _frozen(observation) for one in made)
+                return all(
+                    one.optimized or is_allowed(one.name, allow) or one.name in _frozen(observation) for one in made
+                )
         return any(one.optimized for one in observation.trainables) and guess.rule == "GRD405"
     if _family(guess) == "stale":
         return observation.steps > 2 and any(one.optimized for one in observation.trainables)

@@ -16,7 +16,7 @@ from gradlint.runtime.frames import Site, variables
 from gradlint.runtime.lineage import Inputs, Lineage
 from gradlint.runtime.operations import ESCAPES, Operation
 from gradlint.runtime.slicing import Slicer, is_legacy_constructor
-from gradlint.runtime.syntax import Syntax
+from gradlint.runtime.syntax import Syntax, reads
 from gradlint.runtime.values import Taint, Value, join
 
 REMEMBERED_FLOATS = 512
@@ -24,7 +24,7 @@ REMEMBERED_FLOATS = 512
 
 @dataclass
 class _Links:
-    known_escapes: int
+    known: tuple[int, bool]  # how many escapes there were, and whether the site had numbers
     numbers: set[Site] = field(default_factory=set)  # behind the site's numbers and arrays
     tensors: set[Site] = field(default_factory=set)  # behind its tensors of unknown origin
 
@@ -88,21 +88,25 @@ class Escapes:
         return self._legacy[filename]
 
     def may_return(self, others: list[Any]) -> bool:
-        return bool(self.latest or self._floats) and (self._any_legacy or any(not isinstance(o, Tensor) for o in others))
+        return bool(self.latest or self._floats) and (
+            self._any_legacy or any(not isinstance(o, Tensor) for o in others)
+        )
 
     def come_back(self, others: list[Any], site: Site) -> Inputs:
         """Values for those untracked arguments that were computed from an escape."""
-        numbers = [other for other in others if not isinstance(other, Tensor)]
+        numbers = [other for other in others if not isinstance(other, Tensor) and not _is_zero(other)]
         found: Inputs = [(number, self._floats[id(number)][1]) for number in numbers if id(number) in self._floats]
         if not site.calls or self.lineage.sites.caller() != "user":
             return found
         links = site.links
-        if links is None or links.known_escapes != len(self.latest):
+        if links is None or links.known < (len(self.latest), bool(numbers)):
             links = site.links = self._link(site, bool(numbers))
         if len(found) < len(numbers):
             found += [(numbers[0], self.latest[escape]) for escape in self._in_order(links.numbers)]
-        if links.tensors and len(numbers) < len(others):
-            tensor = next(other for other in others if isinstance(other, Tensor))
+        if (
+            links.tensors
+            and (tensor := next((other for other in others if isinstance(other, Tensor)), None)) is not None
+        ):
             found += [(tensor, self.latest[escape]) for escape in self._in_order(links.tensors)]
         return found
 
@@ -110,7 +114,7 @@ class Escapes:
         return [site for site in list(self.latest) if site in sites] if sites else []
 
     def _link(self, site: Site, has_numbers: bool) -> _Links:
-        links = _Links(len(self.latest))
+        links = _Links((len(self.latest), has_numbers))
         node = self.syntax.node(site.calls[0])
         if node is None:
             return links
@@ -121,10 +125,20 @@ class Escapes:
             literal = isinstance(node, ast.BinOp | ast.AugAssign) and any(isinstance(o, ast.Constant) for o in operands)
             starts = [o for o in operands if not (isinstance(o, ast.Name) and isinstance(names.get(o.id), Tensor))]
             links.numbers = set() if literal else slicer.find(starts)
-            self._tensor_nodes.add(node)
+            if not self._varies(site, node):
+                self._tensor_nodes.add(node)
         if self._any_legacy:
             links.tensors = slicer.find(operands, through_constructor=True)
         return links
+
+    def _varies(self, site: Site, node: ast.AST) -> bool:
+        """`weight * term`, in a loop over terms, may give a tensor for one of them and a number for the next."""
+        loops = []
+        for above in self.syntax.file(site.calls[0].filename).ancestors(node):
+            loops += [above] if isinstance(above, ast.For) else getattr(above, "generators", [])
+        names = {name.id for loop in loops for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
+        sides = (node.left, node.right) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else ()
+        return any(isinstance(side, ast.Name | ast.Subscript) and reads(side, names) for side in sides)
 
     def _operands(self, site: Site, node: ast.AST) -> list[ast.expr]:
         match node:
@@ -139,8 +153,15 @@ class Escapes:
         return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
+def _is_zero(number: Any) -> bool:
+    """What a sum starts from."""
+    return type(number) is float and number == 0
+
+
 def _same_line(first: Site, second: Site) -> bool:
     if not first.calls or not second.calls:
         return False
     one, other = first.calls[0], second.calls[0]
-    return one.code is other.code and one.span[1] <= other.span[1] <= one.span[1] + 1 and other.span[0] <= one.span[1] + 1
+    return (
+        one.code is other.code and one.span[1] <= other.span[1] <= one.span[1] + 1 and other.span[0] <= one.span[1] + 1
+    )

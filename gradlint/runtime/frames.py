@@ -38,7 +38,9 @@ def is_user_file(filename: str) -> bool:
     if filename.startswith("<"):
         return filename.startswith(_INTERACTIVE) or (filename in linecache.cache and "eval_with_key" not in filename)
     path = os.path.abspath(filename)
-    if path.startswith((_PACKAGE, *_library_folders())) or ("torch" in sys.modules and path.startswith(_torch_folder())):
+    if path.startswith((_PACKAGE, *_library_folders())) or (
+        "torch" in sys.modules and path.startswith(_torch_folder())
+    ):
         return False
     return not {"site-packages", "dist-packages"} & set(path.split(os.sep))
 
@@ -60,6 +62,7 @@ class Site:
     """The user's frames on the stack, innermost first. Interned, and empty where no user code is running."""
 
     calls: tuple[Call, ...]
+    bit: int  # for sets of sites
     last_tick: int = -1  # when it last made a tensor with a graph
     ticks: int = 0  # in how many ticks it did
     live: int = 0  # the trainables behind those tensors
@@ -128,7 +131,7 @@ class Sites:
         return self.of_calls(tuple(self._call(code, offset) for code, offset in offsets))
 
     def of_calls(self, calls: tuple[Call, ...]) -> Site:
-        return self._by_calls.setdefault(calls, Site(calls))
+        return self._by_calls.get(calls) or self._by_calls.setdefault(calls, Site(calls, 1 << len(self._by_calls)))
 
     def _call(self, code: CodeType, offset: int) -> Call:
         line, end_line, column, end_column = next(islice(code.co_positions(), max(offset, 0) // 2, None))
@@ -150,7 +153,9 @@ class Sites:
                 functions.append(frame.f_code.co_name)
                 if owner == "library":
                     foreign = foreign or (len(functions) == 1 and "-packages" in filename)
-                elif len(functions) <= 3 and (f"{os.sep}distributed{os.sep}" in filename or "distributed.py" in filename):
+                elif len(functions) <= 3 and (
+                    f"{os.sep}distributed{os.sep}" in filename or "distributed.py" in filename
+                ):
                     distributed = True
             frame = frame.f_back
         return Route(tuple(functions), foreign, distributed)

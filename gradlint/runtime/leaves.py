@@ -144,7 +144,7 @@ class Leaves:
         parameters, _, children = private.members(module)
         old = (parameters if isinstance(member, Tensor) else children).get(name)
         if isinstance(member, Tensor) and (leaf := self.ledger.by_id.get(id(member))) is not None:
-            leaf.owner, leaf.member = weakref.ref(module), name
+            leaf.owner, leaf.member = weakref.ref(module), (type(module).__name__, name)
         if old is member or (old is None and not self.ledger.optimizers):
             return
         new, former = self.ledger.mask(_tensors(member)), self.ledger.mask(_tensors(old))

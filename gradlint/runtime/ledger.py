@@ -57,7 +57,7 @@ class Leaf:
     family: int = 0  # the id of the outermost module that holds it
     current: bool = False  # the latest search found it
     owner: Any = None  # a weak reference to the module that registers it
-    member: str = ""  # its name there
+    member: tuple[str, str] = ("", "")  # the class of that module, and its name there
     hidden: Hidden | None = None
     wrapped: bool = False  # only the result of an operation on it can be reached by name
     in_eval: bool = False
@@ -154,6 +154,7 @@ class Ledger:
         self.backward_passes = 0
         self.changed = True  # trainables were made or moved since the latest search for names
         self.reached: dict[CutSite, int] = {}  # cuts upstream of a loss, and the trainables behind them
+        self.reached_scalars = 0  # the sites whose one-element results were part of a loss
         self.scale = 1.0  # GradScaler's factor on the loss in hand
         # Sets of trainables.
         self.connected = 0  # a live path led from it to a loss
@@ -284,6 +285,7 @@ class Ledger:
                 one.repeated.add(reuse)
 
     def reach(self, root: Value, wanted: int = -1) -> None:
+        self.reached_scalars |= root.scalars
         for cut, sources in root.cuts.items():
             if sources & wanted:
                 self.reached[cut] = self.reached.get(cut, 0) | sources & wanted

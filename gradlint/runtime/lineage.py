@@ -38,6 +38,7 @@ class Lineage:
         self.sites = sites
         self.cuts: dict[tuple[Site, str, str], CutSite] = {}
         self.reuses: dict[Site, Reuse] = {}
+        self.sums: dict[Site, tuple[Value, Value]] = {}  # the latest addends, where two live scalars are added
         self.keep_nodes = False
         self.switched_off: Site | None = None  # where gradients were last switched off
         self._key = object()  # each observer has stamps of its own
@@ -48,7 +49,10 @@ class Lineage:
     def value(self, tensor: Tensor) -> Value | None:
         node = private.node_of(tensor)
         if node is not None:
-            return node.metadata.get(self._key) or self.of_node(node)
+            stamp: Value | None = node.metadata.get(self._key)
+            if stamp is None and (known := self.plain(tensor)) is not None and known.live:
+                return known
+            return stamp or self.of_node(node)
         leaf = self.ledger.by_id.get(id(tensor))
         if leaf is None:
             known = self.plain(tensor)
@@ -91,6 +95,8 @@ class Lineage:
         node = private.node_of(tensor)
         if node is not None:
             node.metadata[self._key] = value
+            if tensor._base is not None and id(tensor._base) in self.ledger.by_id:
+                self.remember(tensor, value)  # a view of a trainable gets a new node with each update
         else:
             self.remember(tensor, value)
 
@@ -187,9 +193,10 @@ class Lineage:
     # Making the values of its results.
 
     def combine(self, inputs: Inputs, site: Site | None, mixture: int = PURE) -> Value:
-        live, taint, second_order = 0, None, False
+        live, scalars, taint, second_order = 0, 0, None, False
         for _, value in inputs:
             live |= value.live
+            scalars |= value.scalars
             if value.taint is not None:
                 taint = join(taint, value.taint)
                 if value.taint.last and not value.live:
@@ -198,7 +205,7 @@ class Lineage:
                 mixture = value.mixture
             second_order = second_order or value.second_order
         made = Value(live, taint, site, self.ledger.tick, mixture)
-        made.second_order = second_order
+        made.second_order, made.scalars = second_order, scalars
         return made
 
     def derive(self, operation: Operation, inputs: Inputs, others: list[Any], site: Site) -> Value:
@@ -208,8 +215,8 @@ class Lineage:
         made = self.combine(inputs, site, mixture)
         made.lossy = operation.lossy
         made.cloned = operation.name == "clone" or all(value.cloned for _, value in inputs)
-        if made.taint is not None and (operation.name in LAYERS or operation.name in PRODUCTS):
-            mark_deliberate(made)
+        if made.taint is not None:
+            _note_fate(operation, inputs, made)
         return made
 
     def produce(self, operation: Operation, inputs: Inputs, args: tuple[Any, ...], out: Tensor, made: Value) -> None:
@@ -220,6 +227,9 @@ class Lineage:
             self.attach(out, made)
         if made.live and made.site is not None:
             self.note_result(made.site, out, made, operation.name)
+            if operation.linearity == "add" and len(inputs) == 2 and made.scalars & made.site.bit:
+                if all(value.live and value.tick == made.tick and not value.is_leaf for _, value in inputs):
+                    self.sums[made.site] = inputs[0][1], inputs[1][1]
             if self.keep_nodes:
                 for cut in made.last:
                     cut.entry_node = cut.entry_node or out.grad_fn
@@ -232,6 +242,7 @@ class Lineage:
         site.order, site.operation = made.serial, operation
         if out.numel() == 1:
             site.scalar_live |= made.live
+            made.scalars |= site.bit
 
     def cut_site(self, site: Site, kind: CutKind, rule: str, operation: str, sources: int) -> CutSite:
         cut = self.cuts.get((site, rule, operation))
@@ -239,6 +250,7 @@ class Lineage:
             cut = CutSite(site, kind, rule, operation, self.sites.route().foreign)
             self.cuts[site, rule, operation] = cut
         cut.sources |= sources
+        cut.order = next_serial()
         if cut.last_tick != self.ledger.tick:
             cut.last_tick = self.ledger.tick
             cut.ticks += 1
@@ -246,7 +258,9 @@ class Lineage:
 
     def sever(self, made: Value, cut: CutSite, inputs: Inputs) -> Value:
         """The value that is left of `made` after `cut`."""
-        dead = Value(0, after_cut(made.taint, cut, made.live, made.tick), cut.site, made.tick, made.mixture)
+        # The logged value of the last step's loss is as old as that loss.
+        tick = inputs[0][1].tick if cut.kind in ("detach", "escape") and not inputs[0][1].is_leaf else made.tick
+        dead = Value(0, after_cut(made.taint, cut, made.live, tick), cut.site, made.tick, made.mixture)
         dead.lossy, dead.second_order = made.lossy, made.second_order
         if len(inputs) == 1 and cut.kind in ("detach", "escape", "tensor"):
             source = inputs[0][1]
@@ -266,15 +280,17 @@ class Lineage:
             spelling = operation.name if operation.name.startswith("new") else f"torch.{operation.name}"
             cut = self.cut_site(made.site, "tensor", "GRD301", f"{spelling}(...)", made.live)
         elif not torch.is_grad_enabled():
-            cut = self._in_region(made)
+            cut = self._in_region(operation, out, made)
         elif out.is_floating_point() or out.is_complex():
             cut = self.cut_site(made.site, "flat", "GRD306", operation.spelling, made.live)
         else:
-            spelling = "sample()" if operation.name == "multinomial" else operation.spelling
+            indexes = operation.name in ("max", "min", "topk", "sort")
+            spelling = f"the index from {operation.name}" if indexes else operation.spelling
+            spelling = "sample()" if operation.name == "multinomial" else spelling
             cut = self.cut_site(made.site, "discrete", "GRD306", spelling, made.live)
         return self.sever(made, cut, inputs)
 
-    def _in_region(self, made: Value) -> CutSite:
+    def _in_region(self, operation: Operation, out: Tensor, made: Value) -> CutSite:
         assert made.site is not None
         region = self.switched_off
         for cut, tick in made.last.items():
@@ -283,18 +299,28 @@ class Lineage:
                 cut.sources |= made.live
                 return cut
         name = "inference_mode" if torch.is_inference_mode_enabled() else "no_grad"
-        if (made.site, "GRD305", name) not in self.cuts and "sample" in self.sites.route().functions:
-            cut = self.cut_site(made.site, "sample", "GRD306", "sample()", made.live)
+        if region is made.site and "sample" in self.sites.route().functions:
+            kind: CutKind = "sample" if out.is_floating_point() and operation.name != "bernoulli" else "discrete"
+            cut = self.cut_site(made.site, kind, "GRD306", "sample()", made.live)
         else:
             cut = self.cut_site(made.site, "no-grad", "GRD305", name, made.live)
         cut.region = region
         return cut
 
 
-def mark_deliberate(value: Value) -> None:
+def mark_deliberate(value: Value, *kinds: CutKind) -> None:
     for cut in value.last:
+        cut.deliberate |= cut.kind in kinds
+
+
+def _note_fate(operation: Operation, inputs: Inputs, made: Value) -> None:
+    """A gradient that is fed to a layer is a constant by design. So is a sample that meets its own distribution."""
+    for cut in made.last:
         if cut.kind == "gradient":
-            cut.deliberate = True
+            cut.deliberate |= operation.name in LAYERS or operation.name in PRODUCTS
+        elif cut.kind == "sample":
+            drawn = any(cut in value.last and not value.live for _, value in inputs)
+            cut.deliberate |= drawn and bool(made.live & cut.sources)
 
 
 def _follows_its_leaf(tensor: Any) -> bool:

@@ -68,11 +68,14 @@ class Names:
     def of(self, leaf: Leaf) -> str:
         if leaf.name:
             return leaf.name
-        owner = leaf.module()
-        assigned = self._assigned(leaf.site)
-        if leaf.maker == "user" and assigned:
+        statement = self.syntax.statement(leaf.site.calls[0]) if leaf.site and leaf.site.calls else None
+        inline = any(
+            isinstance(n, ast.Call) and isinstance(n.func, ast.Call) for n in ast.walk(statement or ast.Pass())
+        )
+        assigned = "" if inline else self._assigned(leaf.site)  # in `y = nn.Linear(2, 2)(x)`, `y` is not the layer
+        if leaf.maker != "layer" and assigned:
             return assigned
-        return ".".join(filter(None, [assigned or (type(owner).__name__ if owner else ""), leaf.member])) or "tensor"
+        return ".".join(filter(None, [assigned or leaf.member[0], leaf.member[1]])) or "tensor"
 
     def _assigned(self, site: Site | None) -> str:
         found = targets(self.syntax.statement(site.calls[0])) if site and site.calls else []
@@ -100,7 +103,9 @@ class Names:
                 roots += self._inside(thing, place, search)
         # The largest first, so that `model.head.weight` wins over `head.weight`, or a loop's `layer.weight`.
         adopted = len(self.adopted)
-        modules[adopted:] = sorted(modules[adopted:], key=lambda pair: (-_size(pair[0]), pair[1].path.startswith("self")))
+        modules[adopted:] = sorted(
+            modules[adopted:], key=lambda pair: (-_size(pair[0]), pair[1].path.startswith("self"))
+        )
         for module, place in modules:
             self._walk(module, replace(place, family=module), search)
         self._settle(search)
@@ -122,7 +127,9 @@ class Names:
             return []
         search.seen.add(id(thing))
         if isinstance(thing, dict):
-            items = [(f"[{key!r}]", item) for key, item in islice(dict.items(thing), MOST_ITEMS) if type(key) in (str, int)]
+            items = [
+                (f"[{key!r}]", item) for key, item in islice(dict.items(thing), MOST_ITEMS) if type(key) in (str, int)
+            ]
         elif type(thing) in (list, tuple, set, deque):
             items = [(f"[{index}]", item) for index, item in enumerate(islice(thing, MOST_ITEMS))]
         else:
@@ -133,7 +140,11 @@ class Names:
             items = [(f".{key}", item) for key, item in islice(state.items(), MOST_ITEMS)]
         search.budget -= len(items)
         depth = place.depth + 1
-        return [(item, replace(place, path=place.path + step, depth=depth)) for step, item in items if not isinstance(item, _DULL)]
+        return [
+            (item, replace(place, path=place.path + step, depth=depth))
+            for step, item in items
+            if not isinstance(item, _DULL)
+        ]
 
     def _walk(self, root: nn.Module, start: _Place, search: _Search) -> None:
         registered, loose = deque([(root, start)]), deque[tuple[Any, _Place]]()
@@ -161,7 +172,9 @@ class Names:
                 if name not in _INTERNALS and not isinstance(thing, _DULL):
                     inner = self._member(place, module, name)
                     kind = "tensor" if isinstance(thing, Tensor) else type(thing).__name__
-                    loose.append((thing, replace(inner, depth=1, hidden=place.hidden or Hidden(name, kind, inner.stored))))
+                    loose.append(
+                        (thing, replace(inner, depth=1, hidden=place.hidden or Hidden(name, kind, inner.stored)))
+                    )
             if vars(module).get("requires_grad") is True:
                 for leaf in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
                     leaf.misspelt = "requires_grad"

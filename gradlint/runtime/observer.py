@@ -60,7 +60,7 @@ class Observer:
         self.leaves = Leaves(self.lineage, self.writes, self.syntax)
         self.tracer = Tracer(self.lineage, Escapes(self.lineage, self.syntax), self.writes, self.leaves)
         self.steps, self._passes = Steps(self), Passes(self.lineage)
-        self._names = Names(self.lineage, self.syntax)
+        self.namer = Names(self.lineage, self.syntax)
         self._failure: Failure | None = None
         self._faults: list[str] = []
         self._traces = True
@@ -84,7 +84,7 @@ class Observer:
         if not observers:
             _installed.close()
         with private.unseen():
-            self._names.note_values()
+            self.namer.note_values()
             self.ledger.release_all()
         self.lineage.forget_all()
 
@@ -99,8 +99,8 @@ class Observer:
     def adopt(self, model: nn.Module, name: str, *, expect: bool = False) -> None:
         """Name the parameters of a model that the user's code has no variable for. `expect`: all are meant to train."""
         with private.unseen():
-            self._names.adopted[name] = model
-            self._names.search()
+            self.namer.adopted[name] = model
+            self.namer.search()
             if expect:
                 self.ledger.expected |= self.ledger.mask(p for p in model.parameters() if p.requires_grad)
 
@@ -108,7 +108,7 @@ class Observer:
         """The name of each trainable, by its id."""
         if self._final_names is not None:
             return self._final_names
-        return {id(tensor): self._names.of(leaf) for leaf, tensor in self.ledger.alive()}
+        return {id(tensor): self.namer.of(leaf) for leaf, tensor in self.ledger.alive()}
 
     def files(self) -> list[str]:
         """The user's files that ran."""
@@ -120,14 +120,14 @@ class Observer:
         with private.unseen(), self.ledger.lock:
             if self in observers:
                 if error is not None:
-                    self._names.search([frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
-                self._names.note_values()
-            case = Case(self.tracer, self.syntax, self._names, self.allow, complete)
+                    self.namer.search([frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
+                self.namer.note_values()
+            case = Case(self.tracer, self.syntax, self.namer, self.allow, complete)
             return judge(case, error, self._failure, self.steps.refusal, tuple(self._faults))
 
     def explain(self, error: BaseException) -> None:
         """To be called before `stop` where the observation comes after it: names are gone with their tensors."""
-        self.safely(self._names.search, [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
+        self.safely(self.namer.search, [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
 
     # What the patches call.
 
@@ -213,7 +213,7 @@ class Observer:
             results = engine(*args, **kwargs)
         except Exception as error:
             if running is not None:
-                faulty = self.safely(self._passes.overwritten, running.request) or set()
+                faulty = self.safely(self._passes.overwritten, running.request) or {}
                 self._failure = Failure(running.record, str(error), faulty)
             raise
         finally:
@@ -231,13 +231,13 @@ class Observer:
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Running:
         with self.ledger.lock:
             running = self._passes.begin(Request.of(args, kwargs))
-            self._names.refresh()
+            self.namer.refresh()
         if self._before_backward is not None:
             self._before_backward(self._describe(running))
         return running
 
     def _describe(self, running: Running) -> Backward:
-        ledger, names = self.ledger, self._names
+        ledger, names = self.ledger, self.namer
         cuts = []
         for cut, sources in running.record.root.cuts.items():
             if (location := self.syntax.of_site(cut.site)) is not None:

@@ -118,7 +118,9 @@ def classify(func: Any) -> Operation:
     if name in ("__get__", "__set__", "__delete__"):
         attribute = getattr(func.__self__, "__name__", "")
         if name == "__get__":
-            return Operation(attribute, _GETTERS.get(attribute, "plain" if attribute in _TENSOR_PROPERTIES else "quiet"))
+            return Operation(
+                attribute, _GETTERS.get(attribute, "plain" if attribute in _TENSOR_PROPERTIES else "quiet")
+            )
         return Operation(attribute, _SETTERS.get(attribute, "quiet") if name == "__set__" else "quiet")
     in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
     stem = name[:-1] if in_place and not name.endswith("__") else name

@@ -95,15 +95,16 @@ class Passes:
         for given, grad in pairs:
             self._stamp(record, given, grad)
 
-    def overwritten(self, request: Request) -> set[int]:
-        """After a failed pass: the serials of the values around each node whose saved tensors were changed."""
+    def overwritten(self, request: Request) -> dict[int, int]:
+        """After a failed pass: the serials of the values around each node whose saved tensors were changed, and its own."""
         pending = [root.grad_fn for root in request.roots if isinstance(root, Tensor) and root.grad_fn is not None]
-        seen, serials = set(pending), set()
+        seen, serials = set(pending), {}
         while pending:
             node = pending.pop()
             before = [source for source, _ in node.next_functions if source is not None]
             if "inplace" in (private.saved_tensor_fault(node) or ""):
-                serials |= {self.lineage.of_node(near).serial for near in (node, *before)}
+                own = self.lineage.of_node(node).serial
+                serials |= {self.lineage.of_node(near).serial: own for near in (node, *before)}
             pending += [source for source in before if source not in seen]
             seen.update(before)
         return serials

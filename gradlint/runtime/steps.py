@@ -32,11 +32,14 @@ class _Step:
 class Steps:
     def __init__(self, observer: Observer) -> None:
         self.observer, self.ledger, self.sites = observer, observer.ledger, observer.sites
-        self.refusal: tuple[Site, list[Value]] | None = None  # an optimizer that raised, and the non-leaves it was given
+        self.refusal: tuple[Site, list[Value]] | None = (
+            None  # an optimizer that raised, and the non-leaves it was given
+        )
 
     def built(self, optimizer: Optimizer) -> None:
         self.ledger.optimizer(optimizer, self._outside(optimizer))
         self.ledger.hold(optimizer)
+        self.observer.namer.refresh()  # what it holds may be replaced before the first backward pass
 
     def _outside(self, optimizer: Optimizer) -> Site:
         """Where an optimizer of the user's own class is built, rather than its call of `super().__init__`."""

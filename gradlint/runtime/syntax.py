@@ -88,7 +88,9 @@ class Syntax:
 
     def store_of(self, holder: type, attribute: str, is_user: Callable[[CodeType], bool]) -> Call | None:
         """The statement by which the methods of a class give `self.attribute` its value."""
-        methods = (member for cls in holder.__mro__ for member in vars(cls).values() if isinstance(member, FunctionType))
+        methods = (
+            member for cls in holder.__mro__ for member in vars(cls).values() if isinstance(member, FunctionType)
+        )
         found = []
         for code in filter(is_user, (method.__code__ for method in methods)):
             function = self.file(code.co_filename).function(code)
@@ -193,7 +195,9 @@ def attributes_stored(statement: ast.AST | None) -> list[str]:
     """The attributes that a statement assigns, or fills: `cache` for `self.cache[key] = x` and `self.cache.append(x)`."""
     stored = [container(target) for target in targets(statement)]
     match statement:
-        case ast.Expr(value=ast.Call(args=[ast.Constant(value=str() as name), *_]) as call) if callee(call) == "register_buffer":
+        case ast.Expr(value=ast.Call(args=[ast.Constant(value=str() as name), *_]) as call) if (
+            callee(call) == "register_buffer"
+        ):
             return [name]
         case ast.Expr(value=ast.Call(func=ast.Attribute(attr="append" | "extend", value=receiver))):
             stored = [container(receiver)]

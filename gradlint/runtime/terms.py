@@ -17,7 +17,9 @@ def terms_of(value: Value) -> tuple[Value, ...]:
     return value.terms or (value,)
 
 
-def follow(operation: Operation, inputs: list[tuple[Any, Value]], args: tuple[Any, ...], out: Tensor, made: Value) -> None:
+def follow(
+    operation: Operation, inputs: list[tuple[Any, Value]], args: tuple[Any, ...], out: Tensor, made: Value
+) -> None:
     """Give `made`, the value of `out`, its terms. `inputs` pairs each tracked argument with its value."""
     linearity = operation.linearity
     if linearity in ("add", "subtract", "join"):

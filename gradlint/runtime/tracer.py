@@ -86,13 +86,15 @@ class Tracer:
         if kwargs and kwargs.get("requires_grad"):
             self._template(operation, args, kwargs, result)
 
-    def _settle(self, operation: Operation, inputs: Inputs, args: Args, kwargs: Kwargs, out: Tensor, made: Value) -> None:
+    def _settle(
+        self, operation: Operation, inputs: Inputs, args: Args, kwargs: Kwargs, out: Tensor, made: Value
+    ) -> None:
         lineage = self.lineage
         if not made.live:
             if made.taint is None:
                 return
             if operation.role == "flat":
-                mark_deliberate(made)
+                mark_deliberate(made, "gradient")
             if len(inputs) == 1 and (operation.linearity == "keep" or operation.name == "__deepcopy__"):
                 made.is_leaf = inputs[0][1].is_leaf
             lineage.produce(operation, inputs, args, out, made)
@@ -103,7 +105,9 @@ class Tracer:
             assert made.site is not None
             spelling = operation.spelling + " over a single element" * (operation.name in SOFTMAXES)
             rule = "GRD306" if operation.role == "flat" else "GRD503"
-            lineage.attach(out, lineage.sever(made, lineage.cut_site(made.site, "flat", rule, spelling, made.live), inputs))
+            lineage.attach(
+                out, lineage.sever(made, lineage.cut_site(made.site, "flat", rule, spelling, made.live), inputs)
+            )
         else:
             lineage.produce(operation, inputs, args, out, made)
 
@@ -124,7 +128,7 @@ class Tracer:
             value = lineage.sever(lineage.combine(inputs, site), cut, inputs)
         else:
             if operation.name == "detach":
-                mark_deliberate(source)
+                mark_deliberate(source, "gradient", "sample")
             value = source.with_taint(source.taint)
         value.alias = weakref.ref(args[0])
         lineage.remember(out, value)
@@ -148,7 +152,9 @@ class Tracer:
 
     def before_write(self, operation: Operation, args: Args, kwargs: Kwargs) -> Finish | None:
         """The arguments of an in-place operation have to be read before it runs."""
-        target = kwargs.get("out") if "out" in kwargs else args[0] if args else kwargs.get("tensor", kwargs.get("input"))
+        target = (
+            kwargs.get("out") if "out" in kwargs else args[0] if args else kwargs.get("tensor", kwargs.get("input"))
+        )
         if isinstance(target, list | tuple) and operation.name.startswith("_foreach"):
             rows = [tuple(a[i] if isinstance(a, list | tuple) else a for a in args) for i in range(len(target))]
             parts = [self.before_write(operation, row, kwargs) for row in rows]
@@ -164,7 +170,7 @@ class Tracer:
         if site is None or not inputs:
             if private.version_of(target) < 4 and torch.is_grad_enabled():
                 here = self.sites.here()  # it may be data that a layer has saved
-                return lambda _: self.writes.note(here, operation, target, 0)
+                return lambda _: self.writes.note(here, target, 0)
             return None
         behind, old = self.writes.behind(target), self.lineage.value(target)
         sources = [pair for pair in inputs if pair[0] is not target]
@@ -175,7 +181,7 @@ class Tracer:
             if operation.name == "detach_":
                 self._detach_in_place(target, inputs, site)
                 return
-            self.writes.note(site, operation, target, old.serial if old else 0)
+            self.writes.note(site, target, old.serial if old else 0)
             unrecorded = private.node_of(target) is None or not torch.is_grad_enabled()
             if aliased or (unrecorded and (id(behind) in self.ledger.by_id or private.node_of(behind) is not None)):
                 how = "through .data" if aliased and torch.is_grad_enabled() else "under no_grad"
@@ -327,4 +333,6 @@ def _is_constant_part(out: Tensor, outs: list[Tensor]) -> bool:
 
 def _along_one(args: Args, kwargs: Kwargs) -> bool:
     dim = args[1] if len(args) > 1 else kwargs.get("dim")
-    return bool(args) and isinstance(dim, int) and not args[0].is_nested and args[0].shape[dim : dim + 1 or None] == (1,)
+    return (
+        bool(args) and isinstance(dim, int) and not args[0].is_nested and args[0].shape[dim : dim + 1 or None] == (1,)
+    )

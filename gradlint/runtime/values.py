@@ -46,6 +46,7 @@ class CutSite:
     sources: int = 0
     ticks: int = 0
     last_tick: int = -1
+    order: int = 0  # rises with the time at which it last ran
     source: Site | None = None  # where the value that it cut was computed
     region: Site | None = None  # where gradients were switched off
     exit: Site | None = None  # where a value that this detached went on to leave torch
@@ -58,7 +59,7 @@ class CutSite:
     blends: bool = False  # for a write: it keeps part of what was there, as a running average does
     added: bool = False  # its result was added to, or joined with, a live value
     of_input: bool = False  # for a gradient: it was taken with respect to data, as a derivative in an equation is
-    deliberate: bool = False  # for a gradient: it was then detached, or fed to a layer, so it is meant as a constant
+    deliberate: bool = False  # for a gradient or a sample: what became of it shows that it is meant as a constant
     source_node: Any = None  # these two only while someone draws the graph
     entry_node: Any = None
 
@@ -97,7 +98,7 @@ class Taint:
 class Value:
     __slots__ = (
         *("alias", "cloned", "first_use", "is_leaf", "live", "lossy", "mixture", "second_order", "serial"),
-        *("site", "surrogate", "taint", "terms", "tick", "twins", "updates_seen"),
+        *("scalars", "site", "surrogate", "taint", "terms", "tick", "twins", "updates_seen"),
     )
 
     def __init__(self, live: int, taint: Taint | None, site: Site | None, tick: int, mixture: int) -> None:
@@ -110,6 +111,7 @@ class Value:
         self.cloned = False  # a clone, or made of nothing but clones
         self.first_use: Site | None = None
         self.is_leaf = False  # a trainable itself, or a plain copy of one
+        self.scalars = 0  # the sites, a bit for each, of the one-element tensors on its live paths
         self.second_order = False
         self.lossy = False  # looks like a loss: made by a loss function, a square or a norm
         self.terms: tuple[Value, ...] | None = None  # the addends, if it is a sum

@@ -93,5 +93,7 @@ class Run:
             failure = f"the watched code raised {type(error).__name__}: {error}".splitlines()[0]
         elif stopped != "crash" and not seen.backward_passes:
             failure = NO_BACKWARD
-        probe = Probe(seen.device, seen.steps, stopped, seen.parameters, seen.cuts * self._show_cuts, notices=seen.notices)
+        probe = Probe(
+            seen.device, seen.steps, stopped, seen.parameters, seen.cuts * self._show_cuts, notices=seen.notices
+        )
         return finish(Report(seen.findings, probe, failure), self._settings)

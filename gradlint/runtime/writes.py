@@ -10,7 +10,6 @@ from gradlint.runtime import private
 from gradlint.runtime.frames import Site
 from gradlint.runtime.ledger import Leaf, shape_of
 from gradlint.runtime.lineage import Inputs, Lineage
-from gradlint.runtime.operations import Operation
 from gradlint.runtime.values import CONSTANTS, CutKind, Taint, Value, join, next_serial, union
 
 _BY_CALLER = {
@@ -24,7 +23,6 @@ class InPlace:
     """The latest in-place write of one site to tensors of one shape, for explaining autograd's version check."""
 
     site: Site
-    operation: str
     shapes: tuple[tuple[int, ...], ...]  # of the tensor written, and of its base
     version: int
     serial: int
@@ -37,13 +35,11 @@ class Writes:
         self.ledger = lineage.ledger
         self.in_place: dict[tuple[Site, tuple[int, ...], int], InPlace] = {}
 
-    def note(self, site: Site, operation: Operation, tensor: Tensor, overwrote: int) -> None:
+    def note(self, site: Site, tensor: Tensor, overwrote: int) -> None:
         shapes = shape_of(tensor), shape_of(private.base_of(tensor))
         version = private.version_of(tensor)
         # Low versions are kept apart, since autograd's message names the one that it expected.
-        self.in_place[site, shapes[1], min(version, 4)] = InPlace(
-            site, operation.spelling, shapes, version, next_serial(), overwrote
-        )
+        self.in_place[site, shapes[1], min(version, 4)] = InPlace(site, shapes, version, next_serial(), overwrote)
 
     def behind(self, tensor: Tensor) -> Tensor:
         """The tensor whose memory this one writes to, through views, `.data` and `.detach()`."""
@@ -126,7 +122,9 @@ class Writes:
             cut.had_graph |= any(gone.site is cut.site and gone.source is not None for gone in absorbed)
             cut.second_order |= made.second_order
             if self.lineage.keep_nodes:
-                cut.source_node = next((private.node_of(t) for t, _ in inputs if isinstance(t, Tensor) and private.node_of(t)), None)
+                cut.source_node = next(
+                    (private.node_of(t) for t, _ in inputs if isinstance(t, Tensor) and private.node_of(t)), None
+                )
             kept[cut] = kept.get(cut, 0) | sources
             last = {cut: made.tick} | last
         return Taint(kept, last) if kept else None

@@ -18,6 +18,7 @@ _CHECKS = (
     unapplied.misordered,
     unapplied.left_out,
     dropped.discarded,
+    dropped.left_aside,
     frozen.meant_to_train,
     starved.unreached,
     zeros.always_zero,

@@ -35,7 +35,7 @@ class Failure:
 
     record: Pass
     message: str
-    overwritten: set[int]  # the serials of the values around the nodes whose saved tensors were changed
+    overwritten: dict[int, int]  # as `Passes.overwritten` gives it
 
 
 class Case:
@@ -88,8 +88,12 @@ class Case:
             meant |= self.where(lambda leaf: leaf.family in families or self.is_bare(leaf), trainable)
             if ledger.hand_updated:
                 meant |= ledger.read & trainable
-            elif not families and not meant & ledger.backed:  # nothing but a forced loss got a gradient, so whatever is cut off is the model
-                meant |= self.where(lambda leaf: leaf.current and not leaf.loaded and not self.looks_fixed(leaf), trainable)
+            elif (
+                not families and not meant & ledger.backed
+            ):  # nothing but a forced loss got a gradient, so whatever is cut off is the model
+                meant |= self.where(
+                    lambda leaf: leaf.current and not leaf.loaded and not self.looks_fixed(leaf), trainable
+                )
         elif not self.updates_seen and self.complete:
             meant |= ledger.held & trainable
         return meant

@@ -39,7 +39,9 @@ def follows_from_findings(case: Case, error: BaseException) -> bool:
         return False
     value, site = case.tracer.missing_gradient
     lines = {(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)}
-    if not site.calls or not any(code is site.calls[0].code and abs(line - site.calls[0].span[0]) < 3 for code, line in lines):
+    if not site.calls or not any(
+        code is site.calls[0].code and abs(line - site.calls[0].span[0]) < 3 for code, line in lines
+    ):
         return False
     if wrapped := case.open(case.where(lambda leaf: leaf.wrapped and not value.is_leaf, value.live)):
         unapplied.non_leaf(case, wrapped, "its .grad is None")
@@ -69,7 +71,9 @@ def _second_backward(case: Case, one: Pass) -> None:
         reuse = min(old, key=lambda reuse: (bool(reuse.live & wrapped), reuse.cloned, reuse.site.order))
         stale.blame(case, reuse, reuse.live, one, observed, crashed=True)
         return
-    earlier = next((p for p in reversed(case.passes) if p is not one and not p.retains and p.root.live & one.root.live), None)
+    earlier = next(
+        (p for p in reversed(case.passes) if p is not one and not p.retains and p.root.live & one.root.live), None
+    )
     if earlier is None:
         return
     shared = min(one.aged, key=lambda reuse: -reuse.site.order, default=None)
@@ -88,7 +92,11 @@ def _second_backward(case: Case, one: Pass) -> None:
         case.syntax.of_call(call) if call else earlier.site,
         f"two backward passes share the graph of {case.subject(victims)}, and the first one frees it",
         label="this takes the graph into the first loss" if call else "this frees the graph",
-        related=[("the shared part", shared and shared.site), ("the first pass", earlier.site), ("this one fails", one.site)],
+        related=[
+            ("the shared part", shared and shared.site),
+            ("the first pass", earlier.site),
+            ("this one fails", one.site),
+        ],
         observed=observed,
         help=help,
     )
@@ -102,9 +110,8 @@ def _changed_in_place(case: Case, failure: Failure) -> None:
     observed = f"backward found a saved tensor of shape {list(shape)} changed"
     outdated = union(one.aged.values())
     is_weight = any(sorted(leaf.shape) == sorted(shape) for leaf in case.each(outdated))
-    writes = [w for w in list(case.tracer.writes.in_place.values()) if shape in w.shapes or shape[::-1] in w.shapes]
-    writes = [w for w in writes if w.overwrote in failure.overwritten] or writes * (not is_weight)
-    writes = writes or [w for w in list(case.tracer.writes.in_place.values()) if w.overwrote in failure.overwritten]
+    since = min((serial for serial in failure.overwritten.values() if serial <= one.root.serial), default=0)
+    writes = [write for write in list(case.tracer.writes.in_place.values()) if write.serial > since]
     old = [reuse for reuse, mask in one.aged.items() if mask and (reuse in one.repeated or reuse in one.carried)]
     victims = one.root.live & case.ledger.held or one.root.live
     if old and (is_weight or not writes):
@@ -120,18 +127,30 @@ def _changed_in_place(case: Case, failure: Failure) -> None:
             f"the backward pass for {case.subject(victims)} fails: this step changes {case.subject(outdated)} "
             "after the forward pass that used the old values",
             label="the weights change here",
-            related=[*(("computed before the step", reuse.site) for reuse in list(one.aged)[:2]), ("this fails", one.site)],
+            related=[
+                *(("computed before the step", reuse.site) for reuse in list(one.aged)[:2]),
+                ("this fails", one.site),
+            ],
             observed=observed,
             help="run the forward pass again after the step, or take every step after the last backward pass",
         )
     elif writes:
-        write = max(writes, key=lambda w: (expected < w.version <= version, w.version == expected + 1, w.serial))
+        write = max(
+            writes,
+            key=lambda w: (
+                expected < w.version <= version,
+                w.overwrote in failure.overwritten,
+                shape in w.shapes or shape[::-1] in w.shapes,
+                -w.version,
+                w.serial,
+            ),
+        )
         case.report(
             "GRD311",
             "error",
             victims,
             case.statement(write.site),
-            f"the backward pass for {case.subject(victims)} fails: `{write.operation}` overwrites a tensor that it needs",
+            f"the backward pass for {case.subject(victims)} fails: this overwrites a tensor that it needs",
             label="changed in place here",
             related=[("this fails", one.site)],
             observed=observed,

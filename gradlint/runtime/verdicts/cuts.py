@@ -145,6 +145,16 @@ def _reason(cut: CutSite) -> str:
     return f"{operation} has no gradient"
 
 
+def _before(case: Case, cut: CutSite, victims: int) -> Site | None:
+    """The last statement before the cut that still had a graph."""
+    here = case.statement(cut.site)
+    if cut.source is not None and case.statement(cut.source) != here:
+        return cut.source
+    earlier = [site for site in case.lineage.sites if site.live & victims and site.order < cut.order]
+    earlier.sort(key=lambda site: -site.order)
+    return next((site for site in earlier[:8] if case.statement(site) != here), None) if cut.computed else None
+
+
 def blame(
     case: Case,
     cut: CutSite,
@@ -172,8 +182,7 @@ def blame(
     }[harm]
     region = region_of(case, cut)
     related: list[Remark] = [case.origin(victims)] if victims else []
-    if cut.source is not None and case.statement(cut.source) != case.statement(cut.site):
-        related.append((f"depends on {who}", cut.source))
+    related.append((f"depends on {who}", _before(case, cut, victims)))
     if cut.earlier is not None and case.statement(cut.earlier.site) != case.statement(cut.site):
         related.append(("its history is already gone here", location_of(case, cut.earlier)))
     if cut.kind == "no-grad":

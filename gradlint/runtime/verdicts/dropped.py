@@ -8,7 +8,7 @@ from gradlint.finding import Location
 from gradlint.runtime.frames import Call, Site
 from gradlint.runtime.syntax import callee, container, reads, targets, within
 from gradlint.runtime.verdicts.case import Case
-from gradlint.runtime.verdicts.cuts import is_schedule
+from gradlint.runtime.verdicts.cuts import conditions, is_schedule
 
 
 def _is_statement(case: Case, call: Call) -> bool:
@@ -24,7 +24,9 @@ def discarded(case: Case) -> None:
             continue
         node = case.syntax.node(site.calls[0])
         if site in case.tracer.functions and callee(node) == "apply":
-            what = f"the result of {case.tracer.functions[site][0].__name__}.apply is dropped, so its backward never runs"
+            what = (
+                f"the result of {case.tracer.functions[site][0].__name__}.apply is dropped, so its backward never runs"
+            )
         elif site.scalar_live and site.ticks > 1 and (isinstance(node, ast.BinOp) or callee(node) in ("add", "sub")):
             what = "this sum is computed and dropped"
         else:
@@ -42,6 +44,39 @@ def discarded(case: Case) -> None:
         )
 
 
+def left_aside(case: Case) -> None:
+    """`total = task + penalty`, and then `task.backward()`."""
+    reached = case.ledger.reached_scalars
+    for site, addends in list(case.lineage.sums.items()):
+        if site.bit & reached or site.ticks < 2 or not site.calls:
+            continue
+        for kept, lost in (addends, addends[::-1]):
+            one = next((one for one in case.passes if one.kind == "backward" and one.root.site is kept.site), None)
+            victims = lost.live & case.meant & ~case.allowed
+            if (
+                one is None
+                or not victims
+                or lost.scalars & reached
+                or victims & case.claimed
+                or _is_statement(case, site.calls[0])
+            ):
+                continue
+            if any(map(is_schedule, conditions(case, one.site))):
+                continue
+            victims = victims & ~case.fed or victims
+            case.report(
+                "GRD310",
+                "error",
+                victims,
+                one.site,
+                f"a term of the loss never trains {case.subject(victims)}: backward is called on a part, not on the sum",
+                label="this differentiates only one term",
+                related=[("the term that is left out", lost.site), ("the sum", site)],
+                observed="no backward pass went through the sum",
+                help="call `backward()` on the sum",
+            )
+
+
 def explain(case: Case, starved: int, crashed: bool = False) -> None:
     """Why what was computed from trainables that got no gradient never came to the loss."""
     sites = sorted((site for site in case.lineage.sites if site.live & starved and site.calls), key=lambda s: -s.order)
@@ -56,7 +91,11 @@ def explain(case: Case, starved: int, crashed: bool = False) -> None:
                 f"{who} never {who.verb('receives', 'receive')} a gradient: state_dict() gives a new dict, and "
                 "assigning into it does not change the model",
                 label="the model never sees this",
-                related=[case.origin(victims), (f"depends on {who}", site), (f"does not reach {who}", case.passes[-1].site)],
+                related=[
+                    case.origin(victims),
+                    (f"depends on {who}", site),
+                    (f"does not reach {who}", case.passes[-1].site),
+                ],
                 observed="" if crashed else case.in_every_step("no gradient"),
                 status="no-gradient",
             )

@@ -36,6 +36,7 @@ def meant_to_train(case: Case) -> None:
             )
         elif record.frozen_steps > 1 and (victims := case.open(frozen & record.held)):
             sure = case.complete and not record.fed_steps and not any(map(case.looks_fixed, case.each(victims)))
+            sure = sure or not case.updated
             why = f"the {record.kind} goes on stepping, and all that it holds is frozen"
             blame(case, victims, "error" if sure else "note", why, [("this step changes nothing", record.stepped_at)])
 

@@ -48,7 +48,11 @@ def blame(case: Case, reuse: Reuse, victims: int, one: Pass | None, observed: st
             victims,
             stored or location,
             f"{what} is carried into the next step with its graph, so "
-            + ("backward runs into the freed graph of an earlier step" if crashed else f"{who} gets gradients of old steps"),
+            + (
+                "backward runs into the freed graph of an earlier step"
+                if crashed
+                else f"{who} gets gradients of old steps"
+            ),
             label="kept here with its graph",
             related=related,
             observed=observed,
@@ -81,7 +85,9 @@ def _kept_on_module(case: Case, site: Site) -> tuple[Location, str, bool] | None
         if node is None or scope is None or isinstance(scope, ast.Module):
             continue
         names = {ast.unparse(container(target)) for target in targets(node)}
-        later = [n for n in within(scope) if isinstance(n, ast.stmt) and n.lineno > node.lineno and not hasattr(n, "body")]
+        later = [
+            n for n in within(scope) if isinstance(n, ast.stmt) and n.lineno > node.lineno and not hasattr(n, "body")
+        ]
         for store in (node, *(n for n in later if reads(n, names))):
             if stored := attributes_stored(store):
                 is_memo = any(isinstance(target, ast.Subscript) for target in targets(store))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+
 from gradlint.runtime.ledger import Leaf
+from gradlint.runtime.syntax import attributes_stored, callee, start_of
 from gradlint.runtime.values import CutSite, union
 from gradlint.runtime.verdicts import dropped
 from gradlint.runtime.verdicts.case import Case, Remark
@@ -56,6 +59,7 @@ def unreached(case: Case) -> None:
         blame_unseen_return(case, case.open(starved))
     dropped.explain(case, case.open(starved))
     _bypassed(case, case.open(starved))
+    _mistaken(case, case.open(starved))
     for used in (True, False):
         group = case.where(lambda leaf: bool(leaf.uses) == used, case.open(starved))  # noqa: B023
         for victims in case.grouped(group, lambda leaf: leaf.family):
@@ -101,6 +105,69 @@ def _lost_in_function(case: Case, starved: int) -> None:
                 help=f"return a gradient from {name}.backward for each argument of forward that should train",
                 status="no-gradient",
             )
+
+
+def _mistaken(case: Case, starved: int) -> None:
+    """`self.norm1` called twice, where a `self.norm2` of the same shape is never mentioned."""
+    unused = case.where(lambda leaf: not leaf.uses and leaf.site and leaf.site.calls, starved)
+    for victims in case.grouped(unused, lambda leaf: _attribute(case, leaf)):
+        first = case.each(victims)[0]
+        if (found := _attribute(case, first)) is None:
+            continue
+        filename, holder, name = found
+        uses = [n for n in ast.walk(case.syntax.file(filename).tree) if isinstance(n, ast.Attribute) and n.attr == name]
+        if any(isinstance(use.ctx, ast.Load) for use in uses):
+            continue
+        for twins in case.grouped(case.fed & ~victims, lambda leaf: _attribute(case, leaf)):
+            other = _attribute(case, case.each(twins)[0])
+            if other is None or other[1] is not holder:
+                continue
+            alike = {leaf.shape for leaf in case.each(twins)} == {leaf.shape for leaf in case.each(victims)}
+            if alike and (repeat := _second_call(holder, other[2])) and _ran(case, repeat):
+                who = case.subject(victims)
+                case.report(
+                    "GRD501",
+                    "error",
+                    victims,
+                    case.syntax.of_node(filename, repeat),
+                    f"{who} never {who.verb('receives', 'receive')} a gradient: `self.{name}` is never used, and "
+                    f"`self.{other[2]}`, which has the same shape, is used twice",
+                    label=f"was `self.{name}` meant?",
+                    related=[case.origin(victims)],
+                    observed=case.in_every_step("no gradient"),
+                    help=f"call `self.{name}` here; if the weights are meant to be shared, remove it",
+                    status="unused",
+                )
+                break
+
+
+def _attribute(case: Case, leaf: Leaf) -> tuple[str, ast.ClassDef, str] | None:
+    """The innermost `self.name = ...` that made it, with its file and class."""
+    for call in leaf.site.calls if leaf.site else ():
+        statement = case.syntax.statement(call)
+        if statement is not None and (stored := attributes_stored(statement)):
+            holder = next(
+                (n for n in case.syntax.file(call.filename).ancestors(statement) if isinstance(n, ast.ClassDef)), None
+            )
+            return holder and (call.filename, holder, stored[0])
+    return None
+
+
+def _second_call(holder: ast.ClassDef, name: str) -> ast.Call | None:
+    for method in holder.body:
+        calls = sorted((n for n in ast.walk(method) if isinstance(n, ast.Call) and callee(n) == name), key=start_of)
+        if len(calls) > 1:
+            return calls[-1]
+    return None
+
+
+def _ran(case: Case, node: ast.Call) -> bool:
+    return any(
+        case.syntax.node(call) is node
+        for site in case.lineage.sites
+        for call in site.calls
+        if call.span[1] == node.end_lineno
+    )
 
 
 def _bypassed(case: Case, starved: int) -> None:

@@ -20,7 +20,9 @@ def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> 
     cuts, sightings = _cuts(case)
     if broken := [leaf for leaf in rows.values() if not leaf.finite]:
         who = case.subject(sum(leaf.bit for leaf in broken))
-        notices += (f"The latest gradient of {who} is not finite. torch.autograd.detect_anomaly() finds the operation.",)
+        notices += (
+            f"The latest gradient of {who} is not finite. torch.autograd.detect_anomaly() finds the operation.",
+        )
     devices = [leaf.device for leaf in rows.values() if leaf.device not in ("cpu", "meta")]
     ran = {call for site in case.lineage.sites for call in site.calls}
     return Observation(
@@ -77,7 +79,9 @@ def _status(case: Case, leaf: Leaf) -> tuple[Status, str]:
         return "trains", ""
     if ledger.held & leaf.bit:
         return "trains", "gradient, no step yet"
-    if (ledger.overwritten | ledger.spent) & ledger.read & leaf.bit or ledger.overwritten & ledger.differentiated & leaf.bit:
+    if (
+        ledger.overwritten | ledger.spent
+    ) & ledger.read & leaf.bit or ledger.overwritten & ledger.differentiated & leaf.bit:
         return "trains", ""
     return "not-updated", "gradient, but in no optimizer"
 
@@ -103,5 +107,7 @@ def _cuts(case: Case) -> tuple[tuple[Cut, ...], tuple[Sighting, ...]]:
             intended[location, cut.operation] = intended.get((location, cut.operation), 0) | reached
     return (
         tuple(Cut(*key, tuple(case.victims(intended[key]))) for key in sorted(intended, key=lambda key: key[0].order)),
-        tuple(Sighting(at, rule, tuple(case.victims(mask)), reached) for (at, rule, reached), mask in sightings.items()),
+        tuple(
+            Sighting(at, rule, tuple(case.victims(mask)), reached) for (at, rule, reached), mask in sightings.items()
+        ),
     )

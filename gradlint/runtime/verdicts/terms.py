@@ -96,12 +96,22 @@ def weakened(case: Case) -> None:
             continue
         site, fresh = seen[-1].site, not any(cut in one.old_cuts for one in seen)
         by_hand = victims & case.ledger.assigned
-        if cut.kind in ("write", "rewrap") and cut.second_order and cut.written and victims & case.ledger.stepped and not by_hand:
-            blame(case, cut, victims, "second-order", backward=site, observed="the update was made with create_graph=True")
+        if (
+            cut.kind in ("write", "rewrap")
+            and cut.second_order
+            and cut.written
+            and victims & case.ledger.stepped
+            and not by_hand
+        ):
+            blame(
+                case, cut, victims, "second-order", backward=site, observed="the update was made with create_graph=True"
+            )
         elif cut.had_graph and cut.written and fresh and len(seen) > 1 and not cut.blends and not by_hand:
             blame(case, cut, victims, "path", backward=site, observed="the weights are written anew for every pass")
         elif cut.kind == "gradient" and cut.of_input and fresh and not cut.deliberate and not cut.forced_at:
             blame(case, cut, victims, "path", backward=site, observed="the derivative goes straight into the loss")
+        elif cut.kind == "sample" and fresh and not cut.deliberate:
+            blame(case, cut, victims, "path", backward=site, observed="the loss uses the sample, and not its log_prob")
         elif only := victims & _only_penalised(case, cut, passes):
             blame(case, cut, only, "penalty", backward=site, observed=case.in_every_step("only the penalty's gradient"))
 

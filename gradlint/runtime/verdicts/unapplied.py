@@ -14,6 +14,7 @@ from gradlint.runtime.verdicts.case import Case, Remark
 
 LARGEST_BARE = 8  # elements; a larger bare tensor that requires grad may be a batch
 SMALLEST_SHARE = 0.25  # an optimizer that holds less than this of what gets gradients was given a selection
+_DATA = ("tensor", "Tensor", "FloatTensor", "from_numpy", "linspace", "arange")
 
 
 def neglected(case: Case) -> int:
@@ -44,7 +45,14 @@ def _unapplied(case: Case, victims: int, why: str) -> str:
 
 
 def _report(
-    case: Case, rule: str, severity: Severity, victims: int, place: Site | Location | None, why: str, label: str, help: str = ""
+    case: Case,
+    rule: str,
+    severity: Severity,
+    victims: int,
+    place: Site | Location | None,
+    why: str,
+    label: str,
+    help: str = "",
 ) -> None:
     case.report(
         rule,
@@ -65,7 +73,9 @@ def replaced(case: Case) -> None:
     ledger = case.ledger
     repeating = [cut for cut in list(case.lineage.cuts.values()) if cut.kind == "rewrap" and cut.ticks > 1]
     rewrapped = union(cut.written for cut in repeating if cut.sources & case.meant & ~case.fed)
-    late = case.where(lambda leaf: leaf.is_parameter and leaf.attached_at and not leaf.hidden, neglected(case) & ~rewrapped)
+    late = case.where(
+        lambda leaf: leaf.is_parameter and leaf.attached_at and not leaf.hidden, neglected(case) & ~rewrapped
+    )
     for victims in case.grouped(late, lambda leaf: leaf.attached_at and case.statement(leaf.attached_at[0])):
         first, record = case.each(victims)[0], _latest(case, victims)
         former = union(leaf.replaces for leaf in case.each(victims))
@@ -121,7 +131,11 @@ def non_leaf(case: Case, victims: int, observed: str, refused: Site | None = Non
         place,
         f"{who} {who.be} never updated: what is kept is the result of `{operation}` on the trainable, and not a leaf",
         label="this gives a computed tensor",
-        related=[("the trainable is made here", first.site), ("the optimizer fails here", refused), _built(_latest(case, victims))],
+        related=[
+            ("the trainable is made here", first.site),
+            ("the optimizer fails here", refused),
+            _built(_latest(case, victims)),
+        ],
         observed=observed,
         status="not-updated",
     )
@@ -201,17 +215,30 @@ def _omitted(case: Case, victims: int) -> None:
     severity: Severity = "error"
     why, related = "no optimizer holds " + case.subject(victims).it, list[Remark]()
     if record is not None and thawed and (thawed_at := case.each(thawed)[0].thawed_at) and not case.looks_fixed(first):
-        victims, why = thawed, f"the {record.kind} was built while {case.subject(thawed).verb('it was', 'they were')} frozen"
+        victims, why = (
+            thawed,
+            f"the {record.kind} was built while {case.subject(thawed).verb('it was', 'they were')} frozen",
+        )
         related.append(("unfrozen here, too late", thawed_at[0]))
-    elif record is not None and case.open(idle) and not case.where(lambda leaf: leaf.first_use and not leaf.loaded, idle):
+    elif (
+        record is not None and case.open(idle) and not case.where(lambda leaf: leaf.first_use and not leaf.loaded, idle)
+    ):
         why = f"the {record.kind} holds {case.subject(idle)} instead, which the loss does not use"
         case.claimed |= idle
+    elif twins := [
+        r for r in case.optimizers if r is not record and record and r.held == record.held and r.alive and r.steps
+    ]:
+        why = f"this {twins[0].kind} holds {case.subject(twins[0].held)}, as another one does already"
+        if case.looks_fixed(first) or not first.is_parameter:
+            return
     elif not first.is_parameter:
         if not case.is_bare(first) or _remade(case, first) or victims & case.ledger.read:
             return
         if math.prod(first.shape) > LARGEST_BARE and len(first.shape) > 1:
             return
-        severity = "error" if math.prod(first.shape) <= LARGEST_BARE else "note"
+        made = case.syntax.statement(first.site.calls[0]) if first.site and first.site.calls else None
+        is_data = math.prod(first.shape) > 1 and any(callee(node) in _DATA for node in ast.walk(made or ast.Pass()))
+        severity = "error" if math.prod(first.shape) <= LARGEST_BARE and not is_data else "note"
     elif (judged := _omission(case, victims, trained)) is None:
         return
     else:
@@ -265,7 +292,10 @@ def misordered(case: Case) -> None:
                 case.statement(record.cleared_at),
                 f"{who} {who.be} never updated: the gradients are cleared between backward and the step",
                 label="this clears them",
-                related=[("the gradients arrive here", mine[-1].site if mine else None), ("this finds none", record.stepped_at)],
+                related=[
+                    ("the gradients arrive here", mine[-1].site if mine else None),
+                    ("this finds none", record.stepped_at),
+                ],
                 observed=case.in_every_step("no gradient at the step"),
                 status="not-updated",
             )
@@ -317,16 +347,18 @@ def _has_step_call(case: Case, record: OptimizerSite) -> bool:
     """Whether the source has a call of `step` that may be this optimizer's."""
     if record.site is None or not record.site.calls:
         return True
-    others = {case.syntax.node(r.stepped_at.calls[0]) for r in case.optimizers if r.stepped_at and r.stepped_at.calls}
     names = {callee(target) for target in targets(case.syntax.statement(record.site.calls[0]))} - {""}
+    file = case.syntax.file(record.site.calls[0].filename)
+    loads = [n for n in ast.walk(file.tree) if isinstance(getattr(n, "ctx", None), ast.Load) and callee(n) in names]
+    is_variable = all(isinstance(t, ast.Name) for t in targets(case.syntax.statement(record.site.calls[0])))
+    passed_on = not is_variable or any(not isinstance(file.parents[node], ast.Attribute) for node in loads)
     for filename in {call.filename for site in case.lineage.sites for call in site.calls}:
         for node in ast.walk(case.syntax.file(filename).tree):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "step":
                 receiver = callee(node.func.value)
-                if names & {receiver, *map(callee, node.args)} or (node not in others and "sched" not in receiver):
+                given = {receiver, *map(callee, node.args)}  # `scaler.step(optimizer)`
+                if names & given or (passed_on and not (given & _optimizer_names(case) or "sched" in receiver)):
                     return True
-                if node in others and receiver not in _optimizer_names(case):
-                    return True  # a loop over several
     return not names
 
 

@@ -13,7 +13,9 @@ def always_zero(case: Case) -> None:
     ledger = case.ledger
     if sum(record.steps for record in case.optimizers) < FEWEST_STEPS and not ledger.hand_updated:
         return
-    zero = case.where(lambda leaf: leaf.zeros >= FEWEST_STEPS, case.open(case.meant & ~ledger.nonzero & ~ledger.overwritten))
+    zero = case.where(
+        lambda leaf: leaf.zeros >= FEWEST_STEPS, case.open(case.meant & ~ledger.nonzero & ~ledger.overwritten)
+    )
     observed = case.in_every_step("a gradient of exactly zero")
     for victims in case.grouped(case.where(_is_clamped, zero), lambda leaf: case.at(leaf.first_use)):
         who, first = case.subject(victims), case.each(victims)[0]
