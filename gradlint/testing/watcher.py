@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,6 +14,7 @@ from gradlint.config import UsageError
 from gradlint.source.selection import suggestion
 
 if TYPE_CHECKING:
+    from gradlint.finding import Report
     from gradlint.runtime.watch import Run
 
 _OPTIONS = ("allow", "ignore", "enabled")
@@ -64,7 +66,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         if any(mark.name == "gradlint" for mark in item.own_markers):
             _refuse(_NO_BACKWARD)
         return None
-    report = run.report
+    report = _report(item)
     if report.errors:
         pytest.fail(str(report), pytrace=False)
     if report.failure:
@@ -74,10 +76,22 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 def _conclude(item: pytest.Item, error: BaseException | None) -> None:
     """Shows the findings beside a result that they do not decide."""
-    run = item.stash[_RUN]
-    run.stop(error)
-    if (error is None or isinstance(error, Exception)) and (report := run.report).findings:
+    item.stash[_RUN].stop(error)
+    if (error is None or isinstance(error, Exception)) and (report := _report(item)).findings:
         item.add_report_section("call", "gradlint", str(report))
+
+
+def _report(item: pytest.Item) -> Report:
+    """With paths from where pytest was started, though the test may have moved to a folder of its own."""
+    run = item.stash[_RUN]
+    if not all(map(os.path.isabs, run.observer.files())):
+        return run.report  # it ran a script by a name that holds only there
+    with pytest.MonkeyPatch.context() as patch:
+        try:
+            patch.chdir(item.config.invocation_params.dir)
+        except FileNotFoundError:  # the test has removed the folder that it stands in
+            os.chdir(item.config.invocation_params.dir)
+        return run.report
 
 
 def _forget(item: pytest.Item) -> None:

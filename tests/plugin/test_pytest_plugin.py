@@ -27,14 +27,20 @@ def train(cut=False, model=None, optimizer=None):
         model(torch.randn(8, 4)).square().mean().backward()
         optimizer.step()
 """
-CUT = "training.py:11:"
+CUT = "--> training.py:11:"
 HEAD = "import runpy, unittest\nimport pytest, torch\nimport gradlint\nfrom training import Net, train\n"
 
 
-@pytest.fixture
-def run(pytester, monkeypatch):
-    """Runs pytest, and gives each test's outcome and text by its name."""
+@pytest.fixture(autouse=True)
+def few_plugins(monkeypatch):
+    """Hypothesis imports half of itself at the end of every run."""
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -p no:anyio -p no:hydra_pytest")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def run(pytester):
+    """Runs pytest, and gives each test's outcome and text by its name."""
     pytester.makepyfile(training=TRAINING)
 
     def run(*arguments, tests=None):
@@ -60,7 +66,7 @@ def test_the_plugin_is_inert_until_asked(pytester):
             ours = {name for name in sys.modules if name.partition(".")[0] in ("gradlint", "torch", "libcst", "click")}
             assert ours == {"gradlint", "gradlint.pytest_plugin"}
     """)
-    pytester.runpytest_subprocess("-p", "no:hydra_pytest").assert_outcomes(passed=1)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
 def test_the_marker_and_the_fixture(run, pytester):
@@ -78,6 +84,9 @@ def test_the_marker_and_the_fixture(run, pytester):
 
         @pytest.mark.gradlint
         def test_cut(): train(cut=True)
+
+        @pytest.mark.gradlint
+        def test_elsewhere(monkeypatch, tmp_path): monkeypatch.chdir(tmp_path); train(cut=True); tmp_path.rmdir()
 
         @pytest.mark.gradlint(allow=["encoder.*"])
         def test_allowed(): train(cut=True)
@@ -164,6 +173,7 @@ def test_the_marker_and_the_fixture(run, pytester):
     )
     failures = {
         "cut": CUT,
+        "elsewhere": CUT,
         "crash": "modified by an inplace operation",
         "no_backward": "never called backward",
         "unittest_cut": CUT,
