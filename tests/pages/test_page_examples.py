@@ -50,7 +50,8 @@ def learns(code, path):
 
 
 def places(report):
-    return [(finding.rule, finding.location.line) for finding in report.findings]
+    """By their last line, as a finding may start at the `with` above its statement."""
+    return [(finding.rule, finding.location.end_line) for finding in report.findings]
 
 
 @pytest.mark.parametrize("code", rules())
@@ -85,9 +86,8 @@ def test_check_passes_the_fixed_example(code, script):
 @pytest.mark.parametrize("code", RUNNABLE)
 def test_watching_blames_the_marked_line(code, script):
     path = script(code, "Broken")
-    with contextlib.suppress(CRASHES[code][0]) if code in CRASHES else contextlib.nullcontext():  # noqa: SIM117
-        with gradlint.watch() as watched:
-            run(path)
+    with contextlib.suppress(*CRASHES.get(code, ())[:1]), gradlint.watch() as watched:
+        run(path)
     assert places(watched.report) == [(code, *marked_lines(example(code, "Broken")))]
 
 
