@@ -157,6 +157,18 @@ def test_new_files_are_real_and_listed_but_checkpoints_are_not(twins):
     assert [name for name in twins.new if name.startswith("runs/two/")] == ["runs/two/metrics.csv"]
 
 
+def test_a_new_checkpoint_folder_goes_as_a_whole(twins):
+    twins.prepare("os.mkdir('out/step_1')")
+    twins.run("""
+        os.mkdir("out/step_2"), os.mkdir("out/step_3")
+        for name in ("1/model.pt", "1/state.json", "2/model.pt", "2/state.json", "3/sample.txt"):
+            Path(f"out/step_{name}").touch()
+        tree()
+    """)
+    assert twins.diverted == ["out/step_1/model.pt", "out/step_2/"]
+    assert twins.created == ["out/step_1/state.json", "out/step_3/sample.txt"]
+
+
 def test_errors_are_the_systems_own(twins):
     errors = twins.run("""
         os.remove("best.pt")

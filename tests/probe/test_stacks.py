@@ -199,14 +199,14 @@ def test_accelerate(tmp_path):
         accelerator = Accelerator(gradient_accumulation_steps=2, mixed_precision="bf16")
         data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), 8)
         model, optimizer, data = accelerator.prepare(model, torch.optim.Adam(model.parameters()), data)
+        accelerator.save_state("state")
+        accelerator.load_state("state")
         while True:
             for inputs, targets in data:
                 with accelerator.accumulate(model):
                     accelerator.backward(nn.functional.mse_loss(model(inputs), targets))
                     optimizer.step()
                     optimizer.zero_grad()
-            accelerator.save_state("state")
-            accelerator.load_state("state")
     """
     script = write(tmp_path / "train.py", GATED, START, training)
     done = probe(tmp_path, "train.py")

@@ -9,6 +9,7 @@ import _io
 import json
 import os
 import posix
+import re
 import shutil
 import threading
 from collections.abc import Collection, Iterator
@@ -21,6 +22,7 @@ Fate = Literal["kept", "temporary", "checkpoint"]
 
 Action = Literal["link", "forget", "create", "move", "rename", "rename-folder"]
 
+_NUMBERED_CHECKPOINT = re.compile(r"(checkpoint|ckpt|step|epoch|iter)s?[-_=]?\d+", re.IGNORECASE)
 _MOST_FILES_LISTED = 10  # of one new folder
 
 
@@ -154,17 +156,19 @@ def settle(folder: str) -> Changes:
         for path, to in journal.links.items()
         if to is not None or (os.path.lexists(path) and not is_new(path))
     }
-    for path, fate in created.items():
-        if (
-            fate == "checkpoint"
-            and os.path.lexists(path)
-            and path not in journal.links
-            and path not in journal.shown_as
-        ):
+    leftovers = [path for path, fate in created.items() if fate != "kept"]
+    for path in leftovers:
+        elsewhere = path in journal.links or path in journal.shown_as
+        if created[path] == "checkpoint" and os.path.lexists(path) and not elsewhere:
             diverted.add(_marked(path, path))
-        if fate != "kept":
-            with suppress(OSError):
-                shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
+    # What is left of `checkpoint-4/` without its weights would pass for the one to resume from.
+    for part in sorted({part for path in diverted for part in lineage(os.path.dirname(path.rstrip("/")))})[::-1]:
+        if is_new(part) and _is_folder(part) and _NUMBERED_CHECKPOINT.search(os.path.basename(part)):
+            diverted = {path for path in diverted if not is_within(path, part)} | {part + "/"}
+            leftovers.append(part)
+    for path in leftovers:
+        with suppress(OSError):
+            shutil.rmtree(path) if _is_folder(path) else os.unlink(path)
     tops = [path for path in created if not is_new(os.path.dirname(path)) and not is_within(path, folder)]
     kept = filter(os.path.lexists, tops)
     return Changes(
@@ -174,7 +178,11 @@ def settle(folder: str) -> Changes:
 
 
 def _marked(path: str, content: str) -> str:
-    return path + "/" * (os.path.isdir(content) and not os.path.islink(content))
+    return path + "/" * _is_folder(content)
+
+
+def _is_folder(place: str) -> bool:
+    return os.path.isdir(place) and not os.path.islink(place)
 
 
 def _listing(path: str) -> list[str]:
