@@ -19,13 +19,13 @@ LAYOUT_SECONDS = 60
 def check_destination(path: Path) -> None:
     """Raises ValueError, so that a run is not wasted on a picture that cannot be made."""
     if path.suffix.lower() not in SUFFIXES:
-        raise ValueError(f"--graph {path}: the name must end in .svg, .png or .dot")
+        raise ValueError(f"{path}: the name must end in .svg, .png or .dot")
     if not path.parent.is_dir():
-        raise ValueError(f"--graph {path}: there is no folder {path.parent}")
+        raise ValueError(f"{path}: there is no folder {path.parent}")
     if path.is_dir():
-        raise ValueError(f"--graph {path}: that is a folder")
+        raise ValueError(f"{path}: that is a folder")
     if find_spec("torchviz") is None:
-        raise ValueError("--graph needs torchviz beside gradlint: install the `probe` extra, or `pip install torchviz`")
+        raise ValueError("it needs torchviz beside gradlint: install the `probe` extra, or `pip install torchviz`")
 
 
 def write_picture(path: Path, sketch: dict[str, Any] | None, report: Report) -> Report:

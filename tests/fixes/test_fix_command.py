@@ -109,3 +109,17 @@ def test_a_read_only_file_is_named_and_the_others_are_fixed(script):
     assert (result.exit_code, script.read_text(), Path("locked.py").read_text()) == (2, FIXED, BROKEN)
     assert "locked.py was not fixed: it is read-only" in result.stderr
     assert "GRD402" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("encoding", "first_line", "line_end"),
+    [("utf-8-sig", "", "\r\n"), ("latin-1", "# coding: latin-1\n", "\n"), ("utf-8", "type Größe = int\n", "\n")],
+)
+def test_the_analyzer_and_the_fixer_agree_on_places_in_any_file(script, encoding, first_line, line_end):
+    def written(code):
+        code = code.replace("self.layers =", 'größe = "ü"; self.layers =').replace("    ", "\t")
+        return (first_line + code).replace("\n", line_end).encode(encoding)
+
+    script.write_bytes(written(BROKEN))
+    check("--fix", "--unsafe-fixes")
+    assert script.read_bytes() == written(FIXED)
