@@ -14,10 +14,9 @@ _DEFINITION = re.compile(r"(?:async )?(?:def|class) (\w+)")
 
 @dataclass(frozen=True)
 class Statement:
-    """A simple statement or the header of a compound one. Offsets are into `Source.text`."""
+    """A simple statement or the header of a compound one. `start` is an offset into `Source.text`."""
 
     start: int
-    end: int
     scope: str
     code: str  # on one line, without comments; empty for a line that holds only a comment
     comments: tuple[str, ...]
@@ -34,7 +33,7 @@ def statements(source: Source) -> list[Statement]:
         while code and scopes and scopes[-1][0] >= indent:
             scopes.pop()
         comments = tuple(source.text[token.start : token.end] for token in line if token.kind == "comment")
-        found.append(Statement(start, line[-1].end, ".".join(name for _, name in scopes), code, comments))
+        found.append(Statement(start, ".".join(name for _, name in scopes), code, comments))
         if definition := _DEFINITION.match(code):
             scopes.append((indent, definition[1]))
     return found

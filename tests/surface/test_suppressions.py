@@ -3,7 +3,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from surface.support import BROKEN, CULPRIT, LINE, seeded, spawn
+from surface.support import BROKEN, CULPRIT, GRADLINT, LINE, seeded, spawn
 
 from gradlint.config import load_settings
 from gradlint.finding import Finding, Location, Probe, Report
@@ -112,6 +112,13 @@ def test_a_comment_counts_as_soon_as_it_is_written_or_removed(project):
     assert project.found() == []
     project.write("train.py")
     assert project.found() == [f"train.py:{LINE} GRD102"]
+
+
+def test_a_comment_silences_the_probe_too(project):
+    project.write("train.py", BROKEN.replace(CULPRIT, f"{CULPRIT}  # noqa: GRD102"))
+    done = spawn(*GRADLINT, "probe", "train.py")
+    assert done.status == 0
+    assert "no gradient" in done.out and done.out.endswith("No findings.\n")
 
 
 def test_ruff_leaves_our_own_comment_and_a_declared_noqa_alone(project):
