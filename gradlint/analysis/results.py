@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gradlint.finding import Finding, Location
+from gradlint.finding import Finding
 
 # An import as (the script that runs, the importing file, dots, name).
 Query = tuple[str, str, int, str]
@@ -25,10 +25,6 @@ class Result:
     cleared: frozenset[str]  # cuts that did no harm, and trainables that trained
     digests: dict[str, str]  # of the files that were read
     imports: dict[Query, str | None]  # where each import led
-
-
-def place(at: Location) -> str:
-    return f"{at.path}:{at.cell or 0}:{at.line}:{at.column}"
 
 
 def combine(results: Iterable[Result]) -> list[Finding]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gradlint.analysis.results import Claim, Result, place
+from gradlint.analysis.results import Claim, Result
 from gradlint.catalog import rules
 from gradlint.checks import diagnose
-from gradlint.checks.diagnosis import Diagnosis, locate
-from gradlint.checks.evidence import Evidence
+from gradlint.checks.diagnosis import Diagnosis
+from gradlint.checks.evidence import Evidence, union
 from gradlint.finding import Finding, Location
 from gradlint.flow.entries import Entry, entries
 from gradlint.flow.project import File, Project
@@ -50,8 +50,7 @@ class _Analysis:
     def _entry(self, entry: Entry) -> None:
         if not entry.trains:
             quick = Evidence(entry.trace(self.project, thorough=False))
-            unfinished = entry.node is None and not quick.trace.complete
-            if not (quick.backwards or unfinished or diagnose(quick)):
+            if not quick.backwards and not diagnose(quick):
                 return
         evidence = Evidence(entry.trace(self.project, thorough=True))
         trace, found = evidence.trace, diagnose(evidence)
@@ -64,17 +63,18 @@ class _Analysis:
     def _clear(self, evidence: Evidence, found: list[Diagnosis]) -> None:
         """A script that trains knows more than the analysis of one class or function can."""
         trace = evidence.trace
-        blamed, victims = {each.site for each in found}, 0
-        for each in found:
-            victims |= each.victims
-        last = evidence.backwards[-1].time
-        self.cleared |= {_key(cut.site) for cut in trace.cuts if cut.time < last and cut.site not in blamed}
+        victims = union(each.victims for each in found)
+        meant = evidence.held | victims
+        if evidence.sees_all_optimizers and trace.optimizers:
+            matter = {_key(cut.site) for cut in trace.cuts if cut.leaves & meant}
+            self.cleared |= {_key(cut.site) for cut in trace.cuts} - matter
         fine = evidence.fed & evidence.held | evidence.where(lambda leaf: leaf.updated or not leaf.requires_grad)
         self.cleared |= {"made " + _key(leaf.site) for leaf in trace.members(fine & ~victims) if leaf.site}
 
 
 def _key(site: Site) -> str:
-    return place(locate(site))
+    """By its end, which is the same for a statement with and without the `no_grad` before it."""
+    return f"{site.file.path}:{site.end}"
 
 
 def _doubts(evidence: Evidence, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:

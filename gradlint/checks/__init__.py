@@ -11,6 +11,7 @@ from gradlint.checks.forced import forced_requires_grad
 from gradlint.checks.non_leaf import non_leaf_parameters
 from gradlint.checks.not_in_optimizer import left_out, replaced, spent_iterators
 from gradlint.checks.overwritten import stepped_too_early, written_in_place
+from gradlint.checks.samples import unreparameterised_samples
 from gradlint.checks.stale import stale_tensors
 from gradlint.checks.starved import starved, written_fast_weights
 from gradlint.checks.step_order import cleared_before_step, never_steps
@@ -22,6 +23,7 @@ CHECKS = (
     starved,
     dead_terms,
     written_fast_weights,
+    unreparameterised_samples,
     forced_requires_grad,
     stale_tensors,
     stepped_too_early,

@@ -12,6 +12,8 @@ from gradlint.flow.trace import Sink
 from gradlint.flow.values import DEEPCOPY, Cut, Site, Tensor
 
 WRITES = ("GRD101", "GRD102", "GRD103", "GRD104")
+ON_PURPOSE = ("GRD304", "GRD305")  # what people write when they mean to stop gradient
+_CLOSE = 7  # lines
 _REASONS = {
     "GRD101": "{} copies values and drops their history",
     "GRD102": "{} copies values and drops their history",
@@ -34,14 +36,43 @@ _HELP = {
 }
 
 
-def first_cut(evidence: Evidence, node: Tensor, leaves: int) -> Cut | None:
+def first_cut(evidence: Evidence, node: Tensor, leaves: int, sink: Sink) -> Cut | None:
     """The cut between a node and some trainables. Of several, that of the first operand: a prediction, not a target."""
-    cuts = [cut for cut in evidence.trace.cuts_in(node.cuts) if cut.leaves & leaves]
-    # A copy of a model is harmless until something is written into it.
-    wanted = union(cut.bit for cut in [cut for cut in cuts if cut.how != DEEPCOPY] or cuts)
-    while (parent := next((each for each in node.parents if each.cuts & wanted), None)) is not None:
+    every = list(evidence.trace.cuts_in(node.cuts))
+    cuts = [cut for cut in every if cut.leaves & leaves and not _feeds_a_target(cut, every)]
+    since = sink.loops[-1].began if sink.loops else 0
+
+    def rank(cut: Cut) -> tuple[bool, ...]:
+        # A copy of a model is harmless until something is written into it.
+        return cut.in_init, cut.how == DEEPCOPY, cut.time < since
+
+    best = min(map(rank, cuts), default=())
+    wanted = union(cut.bit for cut in cuts if rank(cut) == best)
+    # A cut further up, which a live path goes round, is not to blame.
+    while parent := next((each for each in node.parents if each.cuts & wanted and not each.live & leaves), None):
         node = parent
-    return next(evidence.trace.cuts_in(node.cuts & wanted), None)
+    own = node.cuts & wanted & ~union(parent.cuts for parent in node.parents)
+    return max(evidence.trace.cuts_in(own or node.cuts & wanted), key=_directness, default=None)
+
+
+def _directness(cut: Cut) -> tuple[bool, int]:
+    """Of the cuts that a written weight carries, the first write."""
+    return (True, -cut.time) if cut.rule in WRITES else (False, cut.time)
+
+
+def _with_its_region(cut: Cut) -> Site:
+    """From the `no_grad` to the statement, where they are close: either one is the place to edit."""
+    site, region = cut.site, cut.region
+    if region is None or region.file is not site.file or region.start > site.start:
+        return site
+    close = site.file.source.text.count("\n", region.start, site.end) < _CLOSE
+    return Site(site.file, region.start, site.end) if close else site
+
+
+def _feeds_a_target(write: Cut, cuts: list[Cut]) -> bool:
+    """Whether it fills a model that is then used without gradient on purpose, as a moving average is."""
+    later = [cut for cut in cuts if cut.time > write.time] if write.target else []
+    return any(cut.rule in ON_PURPOSE and cut.leaves & write.target for cut in later)
 
 
 def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor | None = None) -> Diagnosis:
@@ -54,7 +85,8 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
         source = next((each for each in (cut.source, *cut.source.parents) if each.live & victims), cut.source)
         outside = source.site is not None and not _inside(source.site, cut.site) and source.op != "leaf"
         related += [(f"depends on {who}", source.site)] if outside else []
-    related.append(("gradient is switched off here", cut.region))
+    site = _with_its_region(cut)
+    related.append(("gradient is switched off here", cut.region if site is cut.site else None))
     if term is None or term is sink.loss:
         fate = ("never receives a gradient", "never receive a gradient")
         if victims & evidence.fed:
@@ -69,7 +101,7 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
     related += [("this hides the cut from autograd", each.site) for each in forced[:1]]
     return Diagnosis(
         cut.rule,
-        cut.site,
+        site,
         message,
         "the graph is cut here",
         victims,

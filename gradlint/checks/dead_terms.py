@@ -26,24 +26,30 @@ def dead_terms(evidence: Evidence) -> Iterator[Diagnosis]:
 class _Search:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
+        self.phantoms = evidence.where(lambda leaf: leaf.kind == "phantom" and leaf.proven)
         self.unproven = evidence.where(lambda leaf: not leaf.proven) | OUTSIDE
 
     def sink(self, sink: Sink) -> Iterator[Diagnosis]:
         evidence = self.evidence
         applied = evidence.applied(sink)
         # What unseen code may train keeps a term alive, but is no proof that the term is meant for it.
-        alive = applied | (self.unproven | evidence.trace.escaped if sink.inputs is None else OUTSIDE)
+        all_known = applied >= 0 and not applied & self.phantoms and evidence.sees_all_optimizers
+        unseen = (evidence.trace.escaped | (0 if all_known else self.unproven)) & ~evidence.held
+        alive = applied | OUTSIDE | (unseen if sink.inputs is None else 0)
         meant = applied if sink.inputs is not None else applied & ~evidence.stand_ins
         for term, whole in _terms(sink, alive):
-            cut = first_cut(evidence, term, meant | (0 if sink.certain and evidence.trace.whole_program else OUTSIDE))
-            if cut is not None and not self._intended(cut, term, whole, alive):
-                yield blame(evidence, cut, cut.leaves & meant, sink, term)
+            cut = first_cut(evidence, term, meant | (0 if evidence.trace.whole_program else OUTSIDE), sink)
+            if cut is not None and not cut.in_init and not self._intended(cut, term, whole, alive):
+                yield blame(evidence, cut, self._victims(cut, sink) & meant, sink, term)
         # After a write into a model, the arguments and the unknown loss function are not what the term is for.
-        lenient = alive & ~self.unproven
-        for term, _ in _terms(sink, lenient) if sink.certain else ():
-            cut = first_cut(evidence, term, meant & ~self.unproven)
-            if cut is not None and cut.rule in WRITES and cut.target & term.live and cut.time > cut.source.born > 0:
-                yield blame(evidence, cut, cut.leaves & meant, sink, term)
+        for term, _ in _terms(sink, alive & ~self.unproven) if sink.certain else ():
+            cut = first_cut(evidence, term, meant & ~self.unproven, sink)
+            if cut is not None and cut.rule in WRITES and cut.target & term.live and not cut.in_init:
+                yield blame(evidence, cut, self._victims(cut, sink) & meant, sink, term)
+
+    def _victims(self, cut: Cut, sink: Sink) -> int:
+        """A line in a loop cuts many times."""
+        return union(each.leaves for each in self.evidence.trace.cuts_in(sink.loss.cuts) if each.site == cut.site)
 
     def _intended(self, cut: Cut, term: Tensor, whole: Tensor | None, alive: int) -> bool:
         if whole is None:

@@ -29,9 +29,8 @@ def discarded_terms(evidence: Evidence) -> Iterator[Diagnosis]:
     if not evidence.sees_all_optimizers:
         return
     seen: set[Tensor] = set()
-    for sink in trace.sinks:
-        for _ in ancestors(sink.loss, lambda node: node.live or node.cuts, seen):
-            pass
+    for each in trace.sinks:
+        seen.update(ancestors(each.loss, lambda node: node.live or node.cuts, seen))
     used = {node.site for node in seen if node.op == "loss"}
     hungry = evidence.held & ~evidence.fed & ~evidence.excused
     for loss in trace.losses:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, reduce
 from operator import or_
 
-from gradlint.flow.trace import Clear, Path, Sink, Step, Trace
+from gradlint.flow.trace import Clear, Event, Path, Sink, Step, Trace
 from gradlint.flow.values import OUTSIDE, Instance, Leaf, Optimizer, Site, Tensor
 
 
@@ -99,7 +99,7 @@ class Evidence:
         if not sink.certain or not (self.trace.optimizers or self.trace.whole_program):
             return everything
         for event in self.trace.events:
-            if event.time < sink.time or self.exclusive(event.path, sink.path):
+            if event.time < sink.time or self.exclusive(event, sink):
                 continue
             if type(event) is Step:
                 unknown = event.optimizer is not None and event.optimizer.site is None
@@ -111,10 +111,13 @@ class Evidence:
             applied |= pending & ~self.held
         return applied | pending & self.held
 
-    def exclusive(self, first: Path, second: Path) -> bool:
-        """Whether they are in different arms of one branching."""
-        forks = self.trace.forks
-        return next((forks[a] == forks[b] for a, b in zip(first, second, strict=False) if a != b), False)
+    def exclusive(self, one: Event, other: Event) -> bool:
+        """Whether they are in different arms of one branching, or the first is in an arm that skips the second."""
+        first, second = (one, other) if one.time < other.time else (other, one)
+        forks, skips = self.trace.forks, self.trace.skips
+        if any(skips.get(arm, 0) >= second.time for arm in first.path if arm not in second.path):
+            return True
+        return next((forks[a] == forks[b] for a, b in zip(first.path, second.path, strict=False) if a != b), False)
 
     def optimizer_of(self, leaves: int) -> Optimizer | None:
         return next((each for each in self.trace.optimizers if each.holds & leaves and each.site is not None), None)

@@ -30,10 +30,11 @@ def of_leaf(leaf: Leaf) -> str:
 
 def of_leaves(trace: Trace, leaves: int) -> list[str]:
     """A few names. Many parameters of one module go under its name."""
-    full = list(dict.fromkeys(name for name in map(of_leaf, trace.members(leaves)) if name))
+    members = list(trace.members(leaves))
+    members = [leaf for leaf in members if leaf.proven] or members
+    full = list(dict.fromkeys(name for name in map(of_leaf, members) if name))
     others = {of_leaf(leaf) for leaf in trace.leaves if not leaf.bit & leaves and leaf.kind != "phantom"} - set(full)
-    short = list(dict.fromkeys(_widest(name, full, others) for name in full))
-    return short
+    return list(dict.fromkeys(_widest(name, full, others) for name in full))
 
 
 def _widest(name: str, victims: list[str], others: set[str]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gradlint.checks import names
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, ancestors, root_of, union
+from gradlint.finding import Severity
 from gradlint.flow.values import Leaf, Optimizer
 
 
@@ -62,18 +63,18 @@ def left_out(evidence: Evidence) -> Iterator[Diagnosis]:
         who = names.phrase(trace, victims, "gets gradients, but is", "get gradients, but are")
         label = f"leaves out {names.phrase(trace, victims)}"
         related = evidence.origins(victims)
-        severity = "error" if sure else "note"
+        severity: Severity = "error" if sure else "note"
         yield Diagnosis("GRD404", optimizer.site, f"{who} in no optimizer", label, victims, related, severity=severity)
 
 
 def _verdict(evidence: Evidence, leaf: Leaf, optimizer: Optimizer) -> bool | None:
     """True where the code shows that it is meant to train, and None where it shows that it is not."""
-    if not optimizer.holds & (evidence.fed | evidence.excused):
+    if leaf.kind != "bare" and not optimizer.holds & (evidence.fed | evidence.excused):
         return True  # the optimizer was built for another model than the one that runs
     if leaf.copied or leaf.restored or leaf.loops or _resting(leaf):
         return None
     if leaf.kind == "bare":
-        return None if leaf.loaded or not leaf.name else False
+        return None if leaf.loaded or leaf.in_forward or leaf.depth > 1 or not leaf.name else False
     if leaf.kind == "parameter" and not _upstream_only(evidence, leaf):
         return not leaf.loaded
     if leaf.owner is None:

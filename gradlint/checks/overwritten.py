@@ -40,6 +40,8 @@ def stepped_too_early(evidence: Evidence) -> Iterator[Diagnosis]:
             together = within(sink.path, step.path) or within(step.path, sink.path)
             if step.optimizer is None or not since < step.time < sink.time or not together:
                 continue
+            if evidence.exclusive(step, sink):
+                continue
             stepped = step.optimizer.surely & union(s.feeds for s in evidence.backwards if s.time < step.time)
             for node in _graph(sink):
                 changed = union(each.alias for each in _saved(node)) & stepped if since < node.born < step.time else 0

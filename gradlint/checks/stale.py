@@ -29,7 +29,7 @@ def stale_tensors(evidence: Evidence) -> Iterator[Diagnosis]:
 
 
 def _from_earlier_steps(evidence: Evidence, sink: Sink) -> Iterator[tuple[Tensor, int]]:
-    steps = [s for s in evidence.steps if s.time < sink.time and not evidence.exclusive(s.path, sink.path)]
+    steps = [s for s in evidence.steps if s.time < sink.time and not evidence.exclusive(s, sink)]
     # What is older than a step of this same iteration is another rule's matter.
     steps = [step for step in steps if step.time < sink.loops[-1].began]
     for step in steps[-6:]:
@@ -55,6 +55,8 @@ def _boundary(loss: Tensor, time: int, leaves: int) -> Iterator[Tensor]:
             yield node
         elif node.op == "either":
             stack += node.parents if all(each.born < time and each.live for each in node.parents) else _new(node, time)
+        elif node.op == "unknown" and all(each.born < time for each in node.parents if each.live and not each.alias):
+            continue  # It may be what detaches them.
         elif not _is_comparison(node, time):
             stack += node.parents
 
@@ -78,15 +80,24 @@ def _of_parameters_alone(node: Tensor) -> bool:
 
 def copied(node: Tensor, leaves: int) -> int:
     """The trainables of which a node is sure to hold a copy."""
-    if node.alias or node.op in _UNSURE or node.op == "clone" or not node.live & leaves:
-        return 0
     if node.op == "either":
-        each = [copied(parent, leaves) for parent in node.parents]
+        each = [_copied(parent, leaves) for parent in node.parents]
         return union(each) if all(each) else 0
-    if node.op in _HOLDS_OPERANDS or node.kind is Kind.DISTRIBUTION:
-        return union(copied(parent, leaves) for parent in node.parents)
-    sure = ancestors(node, lambda each: each.live & leaves and each.op not in _UNSURE)
-    return union(each.alias for each in sure if each.op == "leaf") & leaves
+    return _copied(node, leaves)
+
+
+def _copied(node: Tensor, leaves: int) -> int:
+    def refers(each: Tensor) -> bool:
+        return each.op in _HOLDS_OPERANDS or each.kind is Kind.DISTRIBUTION
+
+    held = [node, *(parent for each in ancestors(node, refers) for parent in each.parents)]
+    copies = [each for each in held if not (refers(each) or each.alias or each.op == "clone")]
+    seen: set[Tensor] = set()
+    found = 0
+    for copy in copies:
+        sure = ancestors(copy, lambda each: each.live & leaves and each.op not in _UNSURE, seen)
+        found |= union(each.alias for each in sure if each.op == "leaf")
+    return found & leaves
 
 
 def _outside_the_loss(evidence: Evidence) -> Iterator[Diagnosis]:

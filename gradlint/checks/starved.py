@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradlint.checks.blame import WRITES, blame, first_cut
+from gradlint.checks.blame import ON_PURPOSE, WRITES, blame, first_cut
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union
 from gradlint.flow.trace import Sink
 from gradlint.flow.values import DEEPCOPY, SECOND_ORDER, Cut, Instance, Leaf, Site
-
-_ON_PURPOSE = ("GRD304", "GRD305")  # what people write when they mean to stop gradient
 
 
 def starved(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -21,7 +19,7 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
     hungry = _meant_to_train(evidence) & ~evidence.fed & ~evidence.excused
     causes: dict[Site, tuple[Cut, Sink, int]] = {}
     for sink in evidence.sinks:
-        while (cut := first_cut(evidence, sink.loss, hungry & evidence.applied(sink))) is not None:
+        while (cut := first_cut(evidence, sink.loss, hungry & evidence.applied(sink), sink)) is not None:
             victims = union(leaf.bit for leaf in trace.members(cut.leaves & hungry) if _suffers(leaf, cut, sink))
             hungry &= ~cut.leaves
             first, at, earlier = causes.get(cut.site, (cut, sink, 0))
@@ -29,7 +27,7 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
     for cut, sink, victims in causes.values():
         if victims:
             diagnosis = blame(evidence, cut, victims, sink)
-            pretrained = cut.rule in _ON_PURPOSE and all(map(_pretrained, trace.members(victims)))
+            pretrained = cut.rule in ON_PURPOSE and all(map(_pretrained, trace.members(victims)))
             if not pretrained:
                 yield diagnosis
             elif sink.certain and not any(map(_resting, trace.members(victims))):
@@ -53,8 +51,8 @@ def _suffers(leaf: Leaf, cut: Cut, sink: Sink) -> bool:
     """Without an optimizer in sight, a layer behind a detach is more likely frozen on purpose than not."""
     if sink.certain:
         return True
-    if cut.rule in _ON_PURPOSE:
-        return leaf.kind == "parameter" and not cut.source.op == "layer"
+    if cut.rule in ON_PURPOSE:
+        return leaf.kind == "parameter" and cut.source.op != "layer"
     return cut.rule != "GRD306" or cut.how == "sample()"
 
 

@@ -31,7 +31,7 @@ def cleared_before_step(evidence: Evidence) -> Iterator[Diagnosis]:
 def _last_word(evidence: Evidence, step: Step, leaves: int) -> Sink | Clear | None:
     """What decides the gradients that a step finds."""
     for event in reversed(evidence.trace.events):
-        if event.time > step.time or evidence.exclusive(event.path, step.path):
+        if event.time > step.time or evidence.exclusive(event, step):
             continue
         if type(event) is Sink and event.accumulates and event.feeds & leaves:
             return event

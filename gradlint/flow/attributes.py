@@ -19,6 +19,7 @@ from gradlint.flow import (
 from gradlint.flow.facts import FRAMEWORKS
 from gradlint.flow.run import Run
 from gradlint.flow.values import (
+    ANY_KEY,
     ITEMS,
     NONE,
     OUTSIDE,
@@ -110,6 +111,8 @@ def _beyond_the_project(run: Run, instance: Instance, name: str) -> Value:
         return Method(instance, name)
     if ITEMS in instance.slots and name in _CONTAINER_METHODS:
         return Method(instance, name)
+    if type(named := instance.slots.get(ITEMS)) is Dictionary and (name in named.slots or ANY_KEY in named.slots):
+        return containers.get_item(run, named, Const(name), instance.site)
     if name == "__class__":
         return instance.cls or External(f"torch.nn.{instance.layer}")
     if instance.is_module:
@@ -212,7 +215,7 @@ def assign(run: Run, target: Value, name: str | None, value: Value, site: Site) 
         case Unknown():
             _assign_to_unknown(run, target, name, value, site)
         case Union():
-            branches.any_of(run, target.options, lambda option: assign(run, option, name, value, site) or NONE)
+            branches.with_any(run, target.options, lambda option: assign(run, option, name, value, site))
         case Class() if name is not None:
             target.members[name] = value
         case Package() if name is not None and (scope := scopes.scope_of(run, target)) is not None:

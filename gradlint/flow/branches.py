@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from enum import IntEnum
 from typing import TypeVar
 
-from gradlint.flow import graph
-from gradlint.flow.run import Changes, Run
+from gradlint.flow import graph, opaque
+from gradlint.flow.run import Changes, Exit, Frame, Run
 from gradlint.flow.values import (
     MISSING,
     Bound,
@@ -24,22 +23,12 @@ from gradlint.flow.values import (
     Union,
     Unknown,
     Value,
-    options,
 )
 
 T = TypeVar("T")
 
 _MOST_OPTIONS = 24
-
-
-class Exit(IntEnum):
-    """How a block ended."""
-
-    NORMAL = 0
-    CONTINUE = 1
-    BREAK = 2
-    RETURN = 3
-    RAISE = 4
+_PLAIN = (Tensor, Const, Unknown)
 
 
 def truth(run: Run, value: Value | None) -> bool | None:
@@ -64,32 +53,32 @@ def truth(run: Run, value: Value | None) -> bool | None:
 
 def join(run: Run, values: Iterable[Value]) -> Value:
     """A value that stands for any of these."""
-    distinct: list[Value] = []
+    found: dict[object, Value] = {}
     for value in values:
-        for option in options(value):
-            if option is not MISSING and not any(_same(option, other) for other in distinct[-_MOST_OPTIONS:]):
-                distinct.append(option)
-    if len(distinct) < 2:
-        return distinct[0] if distinct else Unknown()
-    plain = [value for value in distinct if type(value) in (Tensor, Const, Unknown)]
-    others = [value for value in distinct if type(value) not in (Tensor, Const, Unknown)]
+        for option in value.options if type(value) is Union else (value,):
+            found[_identity(option)] = option
+    found.pop(MISSING, None)
+    if len(found) < 2:
+        return found.popitem()[1] if found else Unknown()
+    run.fuel -= len(found) // 8
+    plain = [value for value in found.values() if type(value) in _PLAIN]
+    others = [value for value in found.values() if type(value) not in _PLAIN]
     if len(plain) > 1:
         plain = _join_plain(run, plain)
     if len(others) > 1 and (merged := _join_tuples(run, others)) is not None:
         others = [merged]
     distinct = others + plain
     if len(distinct) > _MOST_OPTIONS:
-        run.trace.complete = False
-        del distinct[_MOST_OPTIONS:]
+        lost = opaque.reach(run, distinct, escapes=True)
+        run.trace.escaped |= lost
+        return Unknown(holds=lost)
     return distinct[0] if len(distinct) == 1 else Union(tuple(distinct))
 
 
-def _same(left: Value, right: Value) -> bool:
-    if left is right:
-        return True
-    if type(left) is Const and type(right) is Const:
-        return type(left.value) is type(right.value) and left.value == right.value
-    return type(left) is External and type(right) is External and left.path == right.path
+def _identity(value: Value) -> object:
+    if type(value) is Const and value is not MISSING and type(value.value) is not slice:
+        return type(value.value), value.value
+    return value.path if type(value) is External else value
 
 
 def _join_plain(run: Run, values: list[Value]) -> list[Value]:
@@ -154,10 +143,12 @@ def fork(run: Run, arms: Iterable[T], action: Callable[[T], Exit]) -> Exit:
     """Run each arm from the same state, and go on with all their results joined."""
     outer_journal, outer_path = run.journal, run.path
     outcomes: list[tuple[Exit, Changes]] = []
+    starts: list[int] = []
     began = run.tick()
     for arm in arms:
         run.journal, run.path = {}, (*outer_path, run.tick())
         run.trace.forks[run.clock] = began
+        starts.append(run.clock)
         region = run.region
         try:
             ending = action(arm)
@@ -173,7 +164,9 @@ def fork(run: Run, arms: Iterable[T], action: Callable[[T], Exit]) -> Exit:
                 holder.slots[key] = old
         outcomes.append((ending, changes))
     result = min(ending for ending, _ in outcomes)
-    for ending, changes in outcomes:
+    for start, (ending, changes) in zip(starts, outcomes, strict=True):
+        if result < ending:
+            run.frame.arms.append((start, ending >= Exit.RETURN))
         if result < ending < Exit.RAISE:
             run.frame.left_early = True
             (run.frame.returned if ending is Exit.RETURN else run.frame.jumped).append(changes)
@@ -195,9 +188,26 @@ def any_of(run: Run, choices: Collection[T], action: Callable[[T], Value]) -> Va
     return join(run, results)
 
 
+def with_any(run: Run, choices: Collection[T], action: Callable[[T], object]) -> None:
+    """Do something with one of the choices, for its effects."""
+
+    def arm(choice: T) -> Exit:
+        action(choice)
+        return Exit.NORMAL
+
+    fork(run, choices, arm)
+
+
 def maybe(run: Run, action: Callable[[], Value]) -> Value:
     """Do something that may also not happen."""
     return any_of(run, (True, False), lambda happens: action() if happens else MISSING)
+
+
+def rejoin(run: Run, frame: Frame, since: int, *, returned: bool) -> None:
+    """The branches that left an iteration or a function early have now skipped all that they skip."""
+    for start, has_returned in frame.arms:
+        if start > since and (returned or not has_returned):
+            run.trace.skips.setdefault(start, run.clock)
 
 
 def merge(run: Run, outcomes: list[Changes]) -> None:

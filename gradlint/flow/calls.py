@@ -10,6 +10,7 @@ from gradlint.flow import (
     classes,
     containers,
     expressions,
+    graph,
     library,
     modules,
     opaque,
@@ -18,8 +19,7 @@ from gradlint.flow import (
     tensors,
     training,
 )
-from gradlint.flow.branches import Exit
-from gradlint.flow.run import Frame, Region, Run, Suspended
+from gradlint.flow.run import Exit, Frame, Region, Run, Suspended
 from gradlint.flow.values import (
     ANY_KEY,
     NONE,
@@ -48,6 +48,12 @@ from gradlint.source import ir
 
 _DEEPEST = 48
 _MOST_CALLEES = 8
+_OF_TENSORS = frozenset(
+    {
+        "F", "Parameter", "add_module", "backward", "data", "grad", "nn", "no_grad", "register_parameter",
+        "requires_grad", "requires_grad_", "step", "super",
+    }
+)  # fmt: skip
 
 
 def call(run: Run, callee: Value, arguments: Call) -> Value:
@@ -130,14 +136,20 @@ def run_function(
 ) -> Value:
     node = function.node
     receiver = arguments.args[0] if function.owner is not None and arguments.args else None
-    if _cannot_follow(run, node, receiver):
+    subject = arguments.get(1 if receiver is not None and node.name != "forward" and arguments.args[1:] else 0)
+    if _cannot_follow(run, node, receiver if node.name == "__init__" else subject):
         return opaque.call_function(run, node.name, arguments)
-    key = (node, *(containers.key_of(each) if type(each) is Const else each for each in arguments.values))
+    if not run.thorough and function.scope.file is not run.file and _is_inert(run, node, arguments, receiver):
+        return Unknown()
+    key = function.memoised and (
+        node,
+        *(containers.key_of(each) if type(each) is Const else each for each in arguments.values),
+    )
     if function.memoised and key in run.memos:
         return run.memos[key]
     scope = Scope(function.scope.file, function.scope, run.tick())
     scope.outer = node.outer
-    frame = Frame(scope, function, receiver, node, on_yield=on_yield)
+    frame = Frame(scope, function, receiver, node, on_yield=on_yield, subject=subject)
     outer, region = run.frame, run.region
     run.stack.append(outer)
     run.frame = frame
@@ -156,6 +168,7 @@ def run_function(
         run.stack.pop()
         if function.mode is not None:
             run.region = region
+    branches.rejoin(run, frame, 0, returned=True)
     if frame.returned:
         branches.merge(run, [{}, *frame.returned] if ending is not Exit.RAISE else frame.returned)
     if node.generator:
@@ -170,13 +183,24 @@ def run_function(
     return result
 
 
-def _cannot_follow(run: Run, node: ir.Function, receiver: Value | None) -> bool:
+def _is_inert(run: Run, node: ir.Function, arguments: Call, receiver: Value | None) -> bool:
+    """Whether a call has no sign of anything to do with tensors, as most of a large library's have not."""
+    if not node.words.isdisjoint(_OF_TENSORS):
+        return False
+    given = [value for value in arguments.values if value is not receiver and type(value) is not Const]
+    return all(type(value) in (Unknown, External, Class) for value in given) and not graph.operands(run, given)
+
+
+def _cannot_follow(run: Run, node: ir.Function, subject: Value | None) -> bool:
+    """Recursion is followed while it goes down into a structure that is known."""
     if len(run.stack) > _DEEPEST:
         return True
     if node not in run.trace.executed:
         return False
     running = [frame for frame in (*run.stack, run.frame) if frame.function and frame.function.node is node]
-    return len(running) > 5 or sum(frame.receiver is receiver for frame in running) > run.thorough
+    descends = type(subject) is Instance or (run.thorough and type(subject) in (Sequence, Dictionary, Tensor, Const))
+    descends = descends and all(frame.subject is not subject for frame in running)
+    return len(running) > (4 if descends else run.thorough)
 
 
 def _bind(run: Run, node: ir.Function, scope: Scope, arguments: Call) -> None:

@@ -73,12 +73,12 @@ def compare(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Val
     return Unknown()
 
 
-def _is_none(run: Run, value: Value, depth: int = 0) -> bool | None:
+def _is_none(run: Run, value: Value) -> bool | None:
     if type(value) is Union:
         return _agreed([_is_none(run, option) for option in value.options])
     if type(value) is Tensor:
         if value.op == "either":
-            return None if depth > 3 else _agreed([_is_none(run, parent, depth + 1) for parent in value.parents])
+            return _agreed([_is_none(run, parent) for parent in value.parents])
         return None if value.op == "grad" or (value.kind is Kind.MAYBE and value.op != "layer") else False
     if type(value) is Const:
         return value.value is None

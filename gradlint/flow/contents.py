@@ -15,7 +15,7 @@ def parts(value: Value) -> Iterable[Value]:
     return value.options if type(value) is Union else ()
 
 
-def _walk(value: Value, *, plain: bool) -> Iterator[Value]:
+def _walk(value: Value, *, plain: bool, into_modules: bool = True) -> Iterator[Value]:
     """A value and all that is in it. Unless `plain`, only what a module would register."""
     seen: set[Value] = set()
     stack = [value]
@@ -25,7 +25,7 @@ def _walk(value: Value, *, plain: bool) -> Iterator[Value]:
             continue
         seen.add(value)
         yield value
-        if type(value) is Instance and value.is_module:
+        if type(value) is Instance and value.is_module and into_modules:
             for key, item in value.slots.items():
                 stack += parts(item) if key == ITEMS else (item,)
         elif type(value) is Tensor:
@@ -37,9 +37,8 @@ def _walk(value: Value, *, plain: bool) -> Iterator[Value]:
 def trainables_in(container: Value) -> int:
     """The tensors in a container, and the parameters of the modules in it."""
     leaves = 0
-    for part in parts(container):
-        leaves |= trainables_in(part) if not isinstance(part, Instance | Tensor) and part is not container else 0
-        leaves |= registered(part, bare=type(part) is Tensor)
+    for part in _walk(container, plain=True, into_modules=False):
+        leaves |= registered(part, bare=type(part) is Tensor) if isinstance(part, Instance | Tensor) else 0
     return leaves
 
 

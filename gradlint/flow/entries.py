@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,9 @@ from gradlint.flow.values import Class, Const, Instance, Scope, Site, Unknown, V
 from gradlint.source import ir
 
 _SCRIPT_FUEL, _THOROUGH_FUEL, _QUICK_FUEL = 100_000, 30_000, 3_000  # statements
-_TRAINS = frozenset({"backward", "manual_backward", "fit"})
+_TRAINING = re.compile(
+    r"(?:\b|_)(?:backward|epochs?|fit|learn|loss|main|optim|run|solve|step|torch|train|update)", re.I
+)
 _DIFFERENTIATES = frozenset({"backward", "manual_backward"})
 _MAIN = frozenset({"__init__", "forward", *FRAMEWORKS["returns"]})
 _CUTS = frozenset(
@@ -33,8 +36,8 @@ class Entry:
 
     @property
     def trains(self) -> bool:
-        """Whether it plainly has a backward pass."""
-        return bool((self.node or self.file.module).words & _DIFFERENTIATES)
+        """Whether it is likely to have a backward pass."""
+        return self.node is None or bool(self.node.words & _DIFFERENTIATES)
 
     def is_covered_by(self, executed: set[ir.Function]) -> bool:
         if type(self.node) is ir.Class:
@@ -68,26 +71,31 @@ def entries(file: File) -> Iterator[Entry]:
 
 
 def _is_script(file: File) -> bool:
-    """Whether the top level does work, rather than define things."""
-    return bool(file.module.words & _TRAINS) or _works(file, file.module.body)
-
-
-def _works(file: File, block: ir.Block) -> bool:
-    for statement in block:
+    """Whether the top level does work that may be training, rather than define things."""
+    words = set(file.module.words)
+    if words & _DIFFERENTIATES:
+        return True
+    for statement in file.module.body:
         match statement:
             case ir.If(arms=((ir.Compare(left=ir.Name(name="__name__")), _), *_)):
                 return True
-            case ir.For() | ir.While() | ir.With():
+            case ir.Evaluate(value=ir.Call(callee=callee)) | ir.Assign(value=ir.Call(callee=callee)):
+                local = file.bindings.get(getattr(callee, "name", ""), [None])[-1]
+                words |= local.words if isinstance(local, ir.Function | ir.Class) else set()
+    works = any(isinstance(each, ir.Evaluate | ir.For | ir.While | ir.With) for each in file.module.body)
+    return bool(_TRAINING.search(" ".join(words if works else words & _DIFFERENTIATES))) or _calls_trainer(file)
+
+
+def _calls_trainer(file: File) -> bool:
+    """As in `history = train(model)`."""
+    for statement in file.module.body:
+        match statement:
+            case ir.Assign(value=ir.Call(callee=ir.Name(name=name) | ir.Attribute(name=name))) if _TRAINING.search(
+                name
+            ):
                 return True
-            case ir.Evaluate(value=ir.Call() as call) | ir.Assign(value=ir.Call() as call):
-                name = getattr(call.callee, "name", "")
-                local = file.bindings.get(name, [None])[-1]
-                if isinstance(local, ir.Function | ir.Class) and local.words & {"step", "optim", *_TRAINS}:
-                    return True
-                if name in ("main", "run") or name.startswith("train"):
-                    return True
-                if type(statement) is ir.Evaluate and (type(local) is ir.Function or "torch" in file.module.words):
-                    return True
+            case ir.Assign(value=ir.Comprehension() | ir.Call()) if "torch" in file.module.words:
+                return True
     return False
 
 

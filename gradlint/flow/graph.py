@@ -122,8 +122,10 @@ def view(run: Run, op: str, handle: Tensor, site: Site) -> Tensor:
 
 
 def either(run: Run, nodes: list[Tensor]) -> Tensor:
-    """One of several nodes, from branches or from the items of a container."""
-    result = Tensor("either", tuple(nodes), 0, 0, nodes[0].kind, None, run.tick())
+    """One of several nodes, from branches or from the items of a container. No parent is itself such a node."""
+    choices = dict.fromkeys(each for node in nodes for each in (node.parents if node.op == "either" else (node,)))
+    run.fuel -= len(choices) // 16
+    result = Tensor("either", tuple(choices), 0, 0, nodes[0].kind, None, run.tick())
     kinds = set()
     shared = True
     for node in nodes:

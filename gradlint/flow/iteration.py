@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradlint.flow import branches, calls, containers, contents, graph, loops, operators
-from gradlint.flow.branches import Exit
-from gradlint.flow.run import Run
+from gradlint.flow.run import Exit, Run
 from gradlint.flow.values import (
     ITEMS,
     NONE,

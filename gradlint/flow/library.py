@@ -10,13 +10,13 @@ from gradlint.flow import (
     classes,
     containers,
     contents,
+    copies,
     graph,
     iteration,
     opaque,
     reflection,
     torch_calls,
 )
-from gradlint.flow.copies import Copier
 from gradlint.flow.run import Region, Run, Suspended
 from gradlint.flow.values import (
     MARKS,
@@ -63,7 +63,8 @@ def call(run: Run, path: str, arguments: Call) -> Value:
     package = path.partition(".")[0]
     if package == "torch":
         return torch_calls.call(run, path, arguments)
-    handler = _HANDLERS.get(path.removeprefix("builtins."))
+    short = path.removeprefix("builtins.")
+    handler = _HANDLERS.get(short) or iteration.HANDLERS.get(short) or reflection.HANDLERS.get(short)
     if handler is not None:
         return handler(run, arguments)
     name = path.rpartition(".")[2]
@@ -90,6 +91,9 @@ def _leave_torch(run: Run, rule: str, how: str, call: Call, kind: Kind) -> Value
         return Unknown()
     # What has a graph but may not be a tensor, such as a size that a model was asked for, is no proof.
     known = [node for node in nodes if node.kind is not Kind.MAYBE or node.grade or node.cuts > MARKS]
+    if kind is Kind.ARRAY and any(node.live for node in nodes):
+        # NumPy refuses a tensor that has a graph, so either it has none, or NumPy only calls the tensor's own methods.
+        return graph.derive(run, "unknown", nodes, call.site, Kind.MAYBE)
     source = known[0] if len(known) == 1 else graph.derive(run, "op", known, call.site, kind)
     return graph.cut(run, rule, how, source, call.site, kind)
 
@@ -135,7 +139,7 @@ def _make_named_tuple(run: Run, call: Call) -> Value:
 
 
 def _enter_context(run: Run, call: Call) -> Value:
-    """The `with` around an ExitStack puts the gradient mode back."""
+    """The `with` around an ExitStack puts back the gradient mode, and whatever the manager has changed."""
     manager = call.get(0)
     if type(manager) is GradMode and not run.path:
         run.region = None if manager.enabled else Region(manager.site, run.frame)
@@ -144,7 +148,14 @@ def _enter_context(run: Run, call: Call) -> Value:
         def suspend(value: Value) -> None:
             raise Suspended(run.frame)
 
-        calls.run_function(run, manager.function, manager.call, suspend)
+        outer = run.journal, run.path
+        run.journal, run.path = {}, (*run.path, run.tick())
+        run.trace.forks[run.clock] = run.clock
+        try:
+            calls.run_function(run, manager.function, manager.call, suspend)
+        finally:
+            run.entered.append(run.journal)
+            run.journal, run.path = run.journal | outer[0], outer[1]
     return Unknown()
 
 
@@ -153,8 +164,6 @@ def _choice(run: Run, call: Call) -> Value:
 
 
 _HANDLERS: dict[str, Handler] = {
-    **iteration.HANDLERS,
-    **reflection.HANDLERS,
     "float": _number("float"),
     "int": _number("int"),
     "abs": _arithmetic,
@@ -169,7 +178,7 @@ _HANDLERS: dict[str, Handler] = {
     "contextlib.ExitStack": lambda run, call: External("contextlib.ExitStack()"),
     "contextlib.ExitStack().enter_context": _enter_context,
     "copy.copy": _shallow_copy,
-    "copy.deepcopy": lambda run, call: Copier(run, call.site).copy(call.get(0) or NONE),
+    "copy.deepcopy": lambda run, call: copies.Copier(run, call.site).copy(call.get(0) or NONE),
     "dataclasses.field": lambda run, call: containers.new_dict(run, call),
     "functools.partial": lambda run, call: Bound(call.get(0) or NONE, tuple(call.args[1:]), call.keywords),
     "functools.wraps": lambda run, call: Unknown(),

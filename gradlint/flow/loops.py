@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradlint.flow import branches, containers, expressions, statements
-from gradlint.flow.branches import Exit
-from gradlint.flow.run import Run
+from gradlint.flow.run import Exit, OutOfFuel, Run
 from gradlint.flow.values import (
     NONE,
     Dictionary,
@@ -34,11 +33,14 @@ def iterate(run: Run, items: Items, body: Body) -> tuple[Exit, bool]:
     ending, done = Exit.NORMAL, 0
     try:
         while queue and ending < Exit.BREAK:
+            if run.fuel < 0:
+                raise OutOfFuel
             fuel, sinks = run.fuel, len(run.trace.sinks)
             run.loops = (*outer[0], Iteration(began, run.tick()))
             run.widening = outer[1] if exact else run.clock
             frame.jumped = []
             ending = body(queue.pop())
+            branches.rejoin(run, frame, began, returned=False)
             if frame.jumped:
                 branches.merge(run, [{}, *frame.jumped])
                 exact = exact and not queue

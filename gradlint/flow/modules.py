@@ -69,6 +69,15 @@ def new_layer(run: Run, name: str, call: Call) -> Instance:
     return layer
 
 
+def pretrained_embedding(run: Run, call: Call) -> Instance:
+    layer = new_layer(run, "Embedding", call.having())
+    leaf = run.trace.leaves[-1]
+    leaf.loaded = leaf.restored = True
+    frozen = branches.truth(run, call.get(1, "freeze") or TRUE)
+    writes.switch(run, leaf.bit, None if frozen is None else not frozen)
+    return layer
+
+
 def initialise(run: Run, module: Instance, call: Call) -> None:
     """The `__init__` of the torch class that a module is, or derives from."""
     name = module.layer
@@ -229,8 +238,8 @@ def _forward(run: Run, module: Instance, call: Call) -> Value:
         return opaque.call_unknown(run, attributes.inherited(run, module), call)
     if group == "loss":
         return tensors.loss(run, inputs, site)
-    if name == "Identity" and call.args:
-        return call.args[0]
+    if name == "Identity":
+        return call.args[0] if len(call.args) == 1 else NONE
     if group == "plain":
         saves = name.lower() in TORCH["saves_result"] and not module.slots
         return graph.derive(run, "saves_result" if saves and name != "ReLU" else "op", inputs, site)

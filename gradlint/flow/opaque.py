@@ -56,7 +56,9 @@ def set_part(run: Run, unknown: Unknown, key: object, value: Value) -> None:
     if key != "*" and type(value) is not Const:
         old = None if unknown.parts is None else unknown.parts.get(key)
         unknown.parts = {**(unknown.parts or {}), key: branches.join(run, (old, value)) if old and run.path else value}
-    (unknown.root or unknown).holds |= reach(run, [value])
+    given = reach(run, [value])
+    (unknown.root or unknown).holds |= given
+    run.trace.escaped |= 0 if type(value) is Tensor and value.leaf is None else given
 
 
 def leaves_of(run: Run, value: Value) -> int:
@@ -102,12 +104,12 @@ def reach(run: Run, values: list[Value], *, escapes: bool = False) -> int:
     return leaves & ~OUTSIDE
 
 
-def _callbacks(run: Run, call: Call) -> list[Tensor]:
+def callbacks(run: Run, call: Call, args: list[Value]) -> list[Tensor]:
     """Whatever a function that is handed over computes may be differentiated."""
     found: list[Tensor] = []
     for value in call.values if run.thorough else ():
         if type(value) is Function or (type(value) is Bound and type(value.callee) is Function):
-            result = branches.maybe(run, partial(calls.call_with_unknowns, run, value, call.site, []))
+            result = branches.maybe(run, partial(calls.call_with_unknowns, run, value, call.site, args))
             found += graph.operands(run, (result,))
     for node in found:
         run.trace.escaped |= node.live
@@ -129,7 +131,7 @@ def call_function(run: Run, name: str, call: Call, own: int = 0, root: Unknown |
     given = reach(run, objects, escapes=not looks) if objects else 0
     if looks and root is not None:
         return NONE
-    nodes += _callbacks(run, call)
+    nodes += callbacks(run, call, [])
     live = 0
     for node in nodes:
         live |= node.live
@@ -160,7 +162,7 @@ def call_unknown(run: Run, callee: Unknown, call: Call) -> Value:
         if type(made) is Unknown:
             made.live |= callee.live
         return made
-    nodes = [*graph.operands(run, call.values), *_callbacks(run, call)]
+    nodes = [*graph.operands(run, call.values), *callbacks(run, call, [])]
     given = reach(run, [value for value in call.values if type(value) in (Instance, Bound, Optimizer)], escapes=True)
     run.trace.escaped |= given
     own = graph.current(run, graph.phantom(run, callee).bit | root.holds | given)

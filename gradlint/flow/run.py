@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Literal
 
 from gradlint.flow.project import File, Project
@@ -28,6 +29,16 @@ from gradlint.source import ir
 Changes = dict[tuple[Mutable, object], Value]
 
 
+class Exit(IntEnum):
+    """How a block ended."""
+
+    NORMAL = 0
+    CONTINUE = 1
+    BREAK = 2
+    RETURN = 3
+    RAISE = 4
+
+
 class OutOfFuel(Exception):
     """The run has taken all the steps that it may. Steps, not seconds, so that the result is always the same."""
 
@@ -49,8 +60,10 @@ class Frame:
     yielded: list[Value] = field(default_factory=list)
     on_yield: Callable[[Value], None] | None = None  # runs the body of a `with`
     returned: list[Changes] = field(default_factory=list)  # by branches that have returned
+    arms: list[tuple[int, bool]] = field(default_factory=list)  # those branches, and whether each returned
     jumped: list[Changes] = field(default_factory=list)  # by branches that have left this iteration
     left_early: bool = False
+    subject: Value | None = None  # the argument that a recursion goes down into
     began: int = 0  # when the statement did
 
     @property
@@ -85,6 +98,7 @@ class Run:
         self.memos: dict[object, Value] = {}
         self.region: Region | None = None
         self.journal: Changes = {}  # the old content of the slots that this branch has changed
+        self.entered: list[Changes] = []  # the same for each manager on an ExitStack
         self.path: Path = ()
         self.assumed: dict[Value, bool] = {}
         self.loops: tuple[Iteration, ...] = ()
@@ -144,4 +158,5 @@ class Run:
     def new_cut(self, rule: str, how: str, site: Site, source: Tensor, leaves: int) -> Cut:
         cuts = self.trace.cuts
         cuts.append(Cut(4 << len(cuts), rule, how, site, leaves, source, self.frame.site, self.tick()))
+        cuts[-1].in_init = self.building is not None and self.building.is_module and not self.training
         return cuts[-1]

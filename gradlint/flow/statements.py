@@ -18,8 +18,7 @@ from gradlint.flow import (
     ownership,
     scopes,
 )
-from gradlint.flow.branches import Exit
-from gradlint.flow.run import OutOfFuel, Region, Run
+from gradlint.flow.run import Exit, OutOfFuel, Region, Run
 from gradlint.flow.trace import Dropped
 from gradlint.flow.values import (
     MISSING,
@@ -181,14 +180,15 @@ def _with(run: Run, statement: ir.With) -> Exit:
     manager = expressions.evaluate(run, statement.manager)
     frame, site, outer = run.frame, run.frame.site, run.region
     endings: list[Exit] = []
+    entered = len(run.entered)
 
-    def body(entered: Value) -> None:
+    def body(given: Value) -> None:
         inner, run.frame = run.frame, frame
         if run.region is not None and run.region is not outer:
             run.region = Region(site, frame)
         try:
             if statement.target is not None:
-                assign(run, statement.target, entered)
+                assign(run, statement.target, given)
             endings.append(execute(run, statement.body))
         finally:
             run.frame = inner
@@ -207,6 +207,9 @@ def _with(run: Run, statement: ir.With) -> Exit:
             body(manager)
     finally:
         run.region = outer
+    while len(run.entered) > entered:
+        for (holder, key), old in run.entered.pop().items():
+            run.store(holder, key, old)
     return min(endings)
 
 

@@ -27,7 +27,7 @@ from gradlint.flow.values import (
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "@": "matmul"}
 _NAMED_OPERATORS = {"add": "+", "sub": "-", "subtract": "-", "mul": "*", "multiply": "*", "div": "/", "divide": "/"}
 _PRODUCTS = frozenset({"addmm", "bmm", "conv1d", "conv2d", "conv3d", "einsum", "linear", "matmul", "mm", "mv"})
-_NO_EFFECT = frozenset({"record_stream", "register_hook", "retain_grad", "share_memory_"})
+_NO_EFFECT = frozenset({"record_stream", "retain_grad", "share_memory_"})
 _DEFAULT_PLACES = frozenset({"cpu", "float", "float32", "FloatTensor"})
 _OTHER_TYPES = frozenset({"bfloat16", "double", "float16", "float64", "half", "DoubleTensor", "HalfTensor"})
 _INTEGER_TYPES = TORCH["integer_types"] | {"LongTensor", "IntTensor", "ByteTensor", "BoolTensor"}
@@ -113,6 +113,9 @@ def method(run: Run, handle: Tensor, name: str, call: Call) -> Value:
         return graph.cut(run, "GRD303", ".numpy()", node, call.site, Kind.ARRAY)
     if name == "retain_grad":
         run.trace.retained.add(node)
+    if name.startswith("register_") and name.endswith("hook"):
+        opaque.callbacks(run, call, [handle] if "accumulate" in name else [])
+        return Unknown()
     if name in _NO_EFFECT:
         return NONE
     if name == "new":
@@ -129,6 +132,8 @@ def _distribution_method(run: Run, node: Tensor, name: str, call: Call) -> Tenso
     if name in ("sample", "sample_n"):
         how = "sample()" if node.op == "reparameterised" else "drawing a sample"
         return graph.cut(run, "GRD306", how, node, call.site)
+    if name == "log_prob":
+        run.trace.scored |= graph.node_of(run, call.get(0, "value") or NONE).cuts
     kind = Kind.DISTRIBUTION if name == "expand" else Kind.TENSOR
     return graph.derive(run, "op", [node, *graph.operands(run, call.values)], call.site, kind)
 

@@ -57,6 +57,8 @@ def call(run: Run, path: str, call: Call) -> Value:
         return Unknown() if "()" in path else External(path + "()")
     if package.startswith("torch.optim") and (name in TORCH["optimizers"] or package == "torch.optim"):
         return training.build(run, name, call.get(0, "params") or Unknown(), call.site)
+    if name == "from_pretrained" and package.startswith("torch.nn"):
+        return modules.pretrained_embedding(run, call)
     if name in _NEVER_IN_EAGER_MODE:
         return FALSE
     if name in _NO_EFFECT or (path.startswith(_WITHOUT_GRAPH) and name not in OPERATIONS):

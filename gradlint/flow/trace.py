@@ -53,6 +53,9 @@ class Clear:
     path: Path
 
 
+Event = Sink | Step | Clear
+
+
 class Kept(NamedTuple):
     """A tensor that is not a leaf, put where a parameter belongs."""
 
@@ -100,9 +103,10 @@ class Trace:
     cuts: list[Cut] = field(default_factory=list)
     modules: list[Instance] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
-    events: list[Sink | Step | Clear] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
     sinks: list[Sink] = field(default_factory=list)
     escaped: int = 0  # trainables that unseen code may train
+    scored: int = 0  # the cuts whose results are given to `log_prob`
     set_by_hand: int = 0  # trainables whose `.grad` is assigned
     kept: list[Kept] = field(default_factory=list)
     spent: list[Spent] = field(default_factory=list)
@@ -118,6 +122,7 @@ class Trace:
     stored: dict[Site, int] = field(default_factory=dict)  # when each statement last stored a tensor with a graph
     attributes: list[tuple[Tensor, Store]] = field(default_factory=list)  # such tensors, stored on objects
     forks: dict[int, int] = field(default_factory=dict)  # for each arm, the branching that it belongs to
+    skips: dict[int, int] = field(default_factory=dict)  # for an arm that left early, until when it skips
     executed: set[ir.Function] = field(default_factory=set)
     built: int = 0  # when the subject's `__init__` ended
     judged_until: int = 0  # from then on, the subject's other methods ran in no true order

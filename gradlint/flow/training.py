@@ -220,7 +220,7 @@ def fit(run: Run, model: Instance, site: Site) -> None:
             if phased and names.index("optimizer_idx") < len(arguments.args):
                 arguments.args[names.index("optimizer_idx")] = Const(number)
             result = calls.call(run, method or NONE, arguments)
-            if all(event.path != run.path or not event.accumulates for event in run.trace.sinks[before:]):
+            if not any(event.accumulates for event in run.trace.sinks[before:]):
                 returned_loss(run, result, run.last_return or calls.site_of(method) or site)
             for optimizer in stepping:
                 step(run, optimizer, site)
@@ -236,7 +236,7 @@ def fit(run: Run, model: Instance, site: Site) -> None:
 def returned_loss(run: Run, result: Value, site: Site) -> None:
     """A framework differentiates a tensor, the first of a tuple, or the item "loss" of a dict."""
     if type(result) is Union:
-        branches.any_of(run, result.options, lambda option: returned_loss(run, option, site) or NONE)
+        branches.with_any(run, result.options, lambda option: returned_loss(run, option, site))
     elif type(result) is Dictionary and "loss" in result.slots:
         returned_loss(run, result.slots["loss"], site)
     elif type(result) is Sequence and result.items.exact and result.items.values:

@@ -163,6 +163,7 @@ class Cut:
     statement: Site
     time: int
     region: Site | None = None  # the no_grad block
+    in_init: bool = False
     target: int = 0  # the trainables that it wrote into
     hints: frozenset[str] = frozenset()
 

@@ -171,11 +171,12 @@ def wrap(run: Run, kind: Literal["parameter", "bare"], how: str, data: Value, fl
 def _leaf_from(run: Run, kind: Literal["parameter", "bare"], source: Tensor, site: Site) -> Leaf:
     leaf = run.new_leaf(kind, site)
     leaf.tensor.cuts, leaf.tensor.grade = source.cuts & ~MARKS, source.grade
-    leaf.copied, leaf.was_loss = source.cuts > MARKS, source.grade > 0
+    earlier = [each for cut in run.trace.cuts_in(source.cuts) for each in run.trace.members(cut.leaves)]
+    leaf.copied, leaf.was_loss = any(each.proven for each in earlier), source.grade > 0
     origins = _origins(source, 5)
     leaf.placed = bool(origins & {"placed", "move", "cast", "input", "unknown", "detached", "leaf", "part"})
-    leaf.loaded = leaf.copied or bool(origins & {"input", "unknown", "part", "literal"})
-    if leaf.copied and kind == "bare":
+    leaf.loaded = source.cuts > MARKS or bool(origins & {"input", "unknown", "part", "literal"})
+    if source.cuts > MARKS and kind == "bare":
         run.trace.forced.append(Tensor("forced", (leaf.tensor,), leaf.bit, source.cuts, Kind.TENSOR, site, run.clock))
     return leaf
 
