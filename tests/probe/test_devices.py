@@ -137,6 +137,7 @@ FACTS = """
         cpu.detach().pin_memory().to("cuda", torch.float16, non_blocking=True),
         torch.load(buffer, map_location="cuda", weights_only=True),
         by_default.weight,
+        nn.Linear(1, 1).to(0).weight,
         copy.deepcopy(by_default).weight,
         nn.LSTM(2, 2).cuda()(gpu)[0],
         nn.BatchNorm1d(2).to("cuda").running_mean,
@@ -149,6 +150,16 @@ FACTS = """
         first.record(), last.record()
     torch.cuda.synchronize(), torch.cuda.empty_cache(), torch.cuda.manual_seed_all(0)
     assert first.elapsed_time(last) >= 0 and torch.cuda.max_memory_allocated() >= 0 and torch.cuda.get_device_name(0)
+
+    with torch.random.fork_rng([0]), torch.cuda.nvtx.range("attention"):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+            assert nn.functional.scaled_dot_product_attention(*[torch.ones(1, 1, 2, 8).cuda()] * 3).is_cuda
+    if hasattr(torch, "accelerator") and torch.cuda.is_available():
+        assert torch.ones(1).to(torch.accelerator.current_accelerator()).is_cuda
+        torch.accelerator.synchronize()
+    torch.set_default_device("cuda")
+    assert torch.ones(1).is_cuda and torch.get_default_device().type == "cuda"
+    torch.set_default_device(None)
 
     def noisy(x):
         return x * torch.rand(1, device="cuda") * torch.ones(1, device=x.device)

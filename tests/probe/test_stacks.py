@@ -250,7 +250,7 @@ def test_the_hugging_face_trainer(tmp_path):
 
 
 @needs("transformers", "accelerate", "peft")
-def test_lora_with_checkpointing_is_quiet(tmp_path):
+def test_lora_with_checkpointing_on_an_emulated_gpu_is_quiet(tmp_path):
     training = """
         from peft import LoraConfig, get_peft_model
 
@@ -258,10 +258,11 @@ def test_lora_with_checkpointing_is_quiet(tmp_path):
         settings = TrainingArguments(
             "out", gradient_checkpointing=True, gradient_checkpointing_kwargs={"use_reentrant": False}, report_to=[]
         )
+        settings.save_steps = 2
         Trainer(model, settings, train_dataset=data).train()
     """
     write(tmp_path / "train.py", LLAMA, training)
-    done = probe(tmp_path, "train.py")
+    done = probe(tmp_path, "--device", "emulate", "train.py")
     assert (done.status, done.report["findings"]) == (0, []), done.stderr
     assert {("lora_" in name, status) for name, status in done.statuses.items()} == {
         (True, "trains"),

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from gradlint.runtime import private
@@ -30,6 +32,7 @@ _QUESTIONS: dict[Any, Callable[[int], object]] = {
     Tensor.get_device: lambda index: index,
 }
 _GRAD = Tensor.grad.__get__  # type: ignore[union-attr]
+_ATTENTION = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
 _PLUMBING = ("gradlint.", "torch.overrides", "torch.utils._device")
 # They take a device without making anything on it.
 _UNTOUCHED = (torch.device, internals.parse_to)
@@ -100,6 +103,9 @@ class Emulation:
             return func(*args, **kwargs)
         if func in (Tensor.to, Tensor.cuda, Tensor.cpu, Tensor.type, Tensor.type_as):
             return self._convert(func, args[0], list(args[1:]), dict(kwargs))
+        if func in _ATTENTION and not torch.backends.cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
+            with sdpa_kernel(SDPBackend.MATH):  # the script has asked for kernels that only a GPU has
+                return self.call(func, args, kwargs)
         if func is Tensor.pin_memory:
             return args[0].clone()
         if func is Tensor.record_stream:
@@ -186,7 +192,8 @@ def asked_by_torch(but: str = "") -> bool:
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
         frame = frame.f_back
     module: str = frame.f_globals.get("__name__", "")
-    return module.partition(".")[0] == "torch" and module != but
+    for_the_script = module == but or frame.f_code.co_qualname.startswith("get_default_device")
+    return module.partition(".")[0] == "torch" and not for_the_script
 
 
 def _cpu_type(value: object) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
 from typing import Any
 
 import torch
@@ -19,11 +20,11 @@ def modes() -> list[Any]:
 def slip_under_modes(mode: object) -> None:
     """Beneath all of the others, so that each `with` block still pops the mode that it pushed.
 
-    `with torch.device(...)` alone insists on being at the very bottom.
+    From torch 2.5 on, `with torch.device(...)` alone puts itself at the very bottom, and insists on staying there.
     """
     from torch.utils._device import DeviceContext
 
-    above = [_C._pop_torch_function_stack() for other in modes() if not isinstance(other, DeviceContext)]
+    above = [_C._pop_torch_function_stack() for _ in dropwhile(lambda other: isinstance(other, DeviceContext), modes())]
     for pushed in (mode, *reversed(above)):
         _C._push_on_torch_function_stack(pushed)
 

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
@@ -30,8 +31,6 @@ _DO_NOTHING = (
     "reset_max_memory_cached",
     "set_per_process_memory_fraction",
     "set_stream",
-    "set_rng_state",
-    "set_rng_state_all",
 )
 _ZERO = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "utilization")
 _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
@@ -81,6 +80,8 @@ def install(emulation: Emulation) -> None:
     _cuda_functions(emulation)
     _constructors(emulation)
     _loading(emulation)
+    vars(torch.nn.parallel).update(data_parallel=_data_parallel)
+    os.environ["USE_HUB_KERNELS"] = "0"  # transformers would fetch CUDA kernels for a model on "cuda"
     setattr(torch.autograd, private.ENGINE, emulation.in_backward()(getattr(torch.autograd, private.ENGINE)))
     after_import("torch.utils._device", functools.partial(_default_device, emulation))
     if torch.distributed.is_available():
@@ -109,6 +110,7 @@ def _cuda_functions(emulation: Emulation) -> None:
         "get_device_properties": properties,
         "mem_get_info": (_MEMORY, _MEMORY),
         "memory_summary": "",
+        "memory_stats": defaultdict(int),
         "current_stream": Stream(),
         "default_stream": Stream(),
         "is_current_stream_capturing": False,
@@ -118,7 +120,7 @@ def _cuda_functions(emulation: Emulation) -> None:
         "set_device": set_device,
         "current_device": lambda: emulation.current,
         "stream": lambda stream: nullcontext(),
-        "get_rng_state": lambda device="cuda": torch.get_rng_state(),
+        "initial_seed": torch.initial_seed,
     }
     if emulation.posing:
         functions |= {
@@ -126,11 +128,27 @@ def _cuda_functions(emulation: Emulation) -> None:
             "is_bf16_supported": _returning(True),
             "device_count": _gpu_count,
         }
-    for name, function in functions.items():
-        setattr(torch.cuda, name, _except_for_torch(getattr(torch.cuda, name, function), function))
+    shims = {name: _except_for_torch(getattr(torch.cuda, name, new), new) for name, new in functions.items()}
+    # `fork_rng` calls these on the script's behalf. Emulated tensors draw from the CPU's generator, which it forks too.
+    shims["get_rng_state"] = lambda device="cuda": torch.get_rng_state()
+    # Dynamo keeps a table of torch's functions, and fails to load if two names lead to one object.
+    shims |= {name: _returning(None) for name in ("set_rng_state", "set_rng_state_all")}
+    for namespace in map(vars, (torch.cuda, torch.cuda.random, torch.cuda.memory)):
+        namespace.update({name: shim for name, shim in shims.items() if name in namespace})
+    vars(torch.cuda.nvtx).update({name: _returning(0) for name in ("range_push", "range_pop", "mark")})
+    _accelerator(functions, emulation.posing)
     classes: dict[str, Callable[..., object]] = {"Event": Event, "Stream": Stream, "device": using}
     for name, build in classes.items():
         setattr(torch.cuda, name, _building(getattr(torch.cuda, name), build))
+
+
+def _accelerator(cuda: dict[str, Callable[..., object]], posing: bool) -> None:
+    """The same functions under the names that torch 2.6 gave them for any kind of device."""
+    functions = cuda | {"set_device_index": cuda["set_device"], "current_device_index": cuda["current_device"]}
+    if posing:
+        functions["current_accelerator"] = _returning(torch.device("cuda"))
+    namespace = vars(torch.accelerator) if hasattr(torch, "accelerator") else {}
+    namespace |= {name: _except_for_torch(namespace[name], functions[name]) for name in functions.keys() & namespace}
 
 
 def _gpu_count() -> int:
@@ -186,8 +204,8 @@ def _constructors(emulation: Emulation) -> None:
     def set_default_tensor_type(t: Any, /) -> None:
         kind = getattr(torch.cuda, t.rpartition(".")[2], t) if isinstance(t, str) and ".cuda." in t else t
         real_set_type(getattr(kind, "on_cpu", kind))
-        if isinstance(kind, CudaType):
-            torch.set_default_device("cuda")
+        if isinstance(kind, CudaType) != (torch.get_default_device().type == "cuda"):
+            torch.set_default_device("cuda" if isinstance(kind, CudaType) else None)
 
     torch.set_default_tensor_type = set_default_tensor_type
 
@@ -220,16 +238,26 @@ def _loading(emulation: Emulation) -> None:
 
 def _default_device(emulation: Emulation, module: ModuleType) -> None:
     """`with torch.device("cuda")` is a mode that sits beneath the emulation's, and would name CUDA after it."""
-    real = module.DeviceContext.__torch_function__
+    real, real_enter = module.DeviceContext.__torch_function__, module.DeviceContext.__enter__
+
+    def enter(context: Any) -> Any:
+        if context.device.type == "cuda":
+            emulation.start()
+        return real_enter(context)
 
     def torch_function(context: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if context.device.type == "cuda" and func in module._device_constructors() and kwargs.get("device") is None:
-            emulation.start()
             return emulation.call(func, args, kwargs | {"device": context.device})
         return real(context, func, types, args, kwargs)
 
-    module.DeviceContext.__torch_function__ = torch_function
+    module.DeviceContext.__torch_function__, module.DeviceContext.__enter__ = torch_function, enter
+
+
+def _data_parallel(
+    module: Any, inputs: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0, module_kwargs: Any = None
+) -> Any:
+    return module(*inputs if isinstance(inputs, tuple) else [inputs], **module_kwargs or {})
 
 
 def _distributed(emulation: Emulation) -> None:
