@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gradlint.analysis.results import Claim, Result
-from gradlint.catalog import rules
 from gradlint.checks import diagnose
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union
@@ -22,10 +21,7 @@ def analyse_root(project: Project, path: str) -> Result:
     file = project.load(path)
     analysis = _Analysis(project)
     if isinstance(file, Unreadable):
-        message = f"this file is not checked: {file.reason}"
-        analysis.claims.append(
-            Claim(Finding("GRD001", "error", "static", message, rules()["GRD001"].help, file.location))
-        )
+        analysis.claims.append(Claim(file.finding()))
     else:
         analysis.run(file)
     digests = {each: project.digest(each) for each in sorted(project.read)}

@@ -108,14 +108,15 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
         related,
         _HELP.get(cut.how, ""),
         hints=cast("frozenset[Hint]", cut.hints),
-        stand_ins=cut.target | union(each.live for each in forced) | _new_leaves(evidence, cut),
+        stand_ins=cut.target | _new_leaves(evidence, cut),
         yields=False,
         about_victims=term is None,
     )
 
 
 def _new_leaves(evidence: Evidence, cut: Cut) -> int:
-    return evidence.where(lambda leaf: leaf.copied and leaf.tensor.cuts & cut.bit)
+    made_here = union(each.bit for each in evidence.trace.cuts if each.site == cut.site)
+    return evidence.where(lambda leaf: leaf.tensor.cuts & made_here)
 
 
 def _inside(inner: Site, outer: Site) -> bool:

@@ -48,6 +48,8 @@ from gradlint.source import ir
 
 _DEEPEST = 48
 _MOST_CALLEES = 8
+_MOST_RECURSIONS = 8  # calls below one outermost call
+_CHEAP = 20  # statements
 _OF_TENSORS = frozenset(
     {
         "F", "Parameter", "add_module", "backward", "data", "grad", "nn", "no_grad", "register_parameter",
@@ -136,17 +138,29 @@ def run_function(
 ) -> Value:
     node = function.node
     receiver = arguments.args[0] if function.owner is not None and arguments.args else None
+    if function.memoised:
+        key = (node, *(containers.key_of(each) if type(each) is Const else each for each in arguments.values))
+        if key not in run.memos:
+            run.memos[key] = _run_body(run, function, arguments, receiver, on_yield)
+        return run.memos[key]
+    if on_yield is not None or function.scope.file is run.file or not _is_plumbing(run, node, arguments, receiver):
+        return _run_body(run, function, arguments, receiver, on_yield)
+    if not run.thorough or node in run.fruitless:
+        return Unknown()
+    fuel, before = run.fuel, run.trace.size
+    result = _run_body(run, function, arguments, receiver, None)
+    if fuel - run.fuel > _CHEAP and run.trace.size == before and type(result) in (Unknown, Const):
+        run.fruitless.add(node)
+    return result
+
+
+def _run_body(
+    run: Run, function: Function, arguments: Call, receiver: Value | None, on_yield: Callable[[Value], None] | None
+) -> Value:
+    node = function.node
     subject = arguments.get(1 if receiver is not None and node.name != "forward" and arguments.args[1:] else 0)
     if _cannot_follow(run, node, receiver if node.name == "__init__" else subject):
         return opaque.call_function(run, node.name, arguments)
-    if not run.thorough and function.scope.file is not run.file and _is_inert(run, node, arguments, receiver):
-        return Unknown()
-    key = function.memoised and (
-        node,
-        *(containers.key_of(each) if type(each) is Const else each for each in arguments.values),
-    )
-    if function.memoised and key in run.memos:
-        return run.memos[key]
     scope = Scope(function.scope.file, function.scope, run.tick())
     scope.outer = node.outer
     frame = Frame(scope, function, receiver, node, on_yield=on_yield, subject=subject)
@@ -177,18 +191,18 @@ def run_function(
         # A subclass is meant to supply it, or the path that works was not seen.
         return NONE if node.name == "__init__" else opaque.call_function(run, node.name, arguments)
     results = frame.results if ending is not Exit.NORMAL else [*frame.results, NONE]
-    result = results[0] if len(results) == 1 else branches.join(run, results)
-    if function.memoised:
-        run.memos[key] = result
-    return result
+    return results[0] if len(results) == 1 else branches.join(run, results)
 
 
-def _is_inert(run: Run, node: ir.Function, arguments: Call, receiver: Value | None) -> bool:
+def _is_plumbing(run: Run, node: ir.Function, arguments: Call, receiver: Value | None) -> bool:
     """Whether a call has no sign of anything to do with tensors, as most of a large library's have not."""
     if not node.words.isdisjoint(_OF_TENSORS):
         return False
     given = [value for value in arguments.values if value is not receiver and type(value) is not Const]
-    return all(type(value) in (Unknown, External, Class) for value in given) and not graph.operands(run, given)
+    plain = (Unknown, External, Class, Sequence, Dictionary)
+    return (
+        all(type(value) in plain for value in given) and not opaque.reach(run, given) and not graph.operands(run, given)
+    )
 
 
 def _cannot_follow(run: Run, node: ir.Function, subject: Value | None) -> bool:
@@ -198,9 +212,15 @@ def _cannot_follow(run: Run, node: ir.Function, subject: Value | None) -> bool:
     if node not in run.trace.executed:
         return False
     running = [frame for frame in (*run.stack, run.frame) if frame.function and frame.function.node is node]
-    descends = type(subject) is Instance or (run.thorough and type(subject) in (Sequence, Dictionary, Tensor, Const))
-    descends = descends and all(frame.subject is not subject for frame in running)
-    return len(running) > (4 if descends else run.thorough)
+    if not running:
+        return False
+    if type(subject) is not Instance:
+        running[0].recursions += 1
+        if running[0].recursions > _MOST_RECURSIONS:
+            return True
+    structures = (Instance, Sequence, Dictionary) if run.thorough else (Instance,)
+    descends = all(type(frame.subject) in structures and frame.subject is not subject for frame in running)
+    return len(running) > 4 or not descends
 
 
 def _bind(run: Run, node: ir.Function, scope: Scope, arguments: Call) -> None:

@@ -269,7 +269,9 @@ def set_item(run: Run, target: Value, key: Value, value: Value, site: Site) -> N
     match target:
         case Tensor():
             if not (type(value) is Tensor and value.base is (target.base or target) and value.now is not None):
-                writes.in_place(run, target, "put_", graph.operands(run, (value, key)), site)
+                writes.in_place(run, target, "put_", graph.operands(run, (value,)), site)
+                if target.now is not None and not target.alias:
+                    target.now.cuts |= graph.node_of(run, key).cuts
         case Sequence():
             _set_sequence_item(run, target, key, value, site)
         case Dictionary():

@@ -28,7 +28,7 @@ from gradlint.flow.values import (
 # Parts of the names of functions that only look at what they are given.
 _ONLY_LOOKS = (
     "print", "log", "info", "debug", "warn", "write", "save", "dump", "plot", "show", "add_", "set_", "format",
-    "summary", "watch", "report", "record", "update", "assert",
+    "summary", "watch", "report", "record", "update", "assert", "accumulate", "clip", "count", "sync",
 )  # fmt: skip
 _MODEL_METHODS = frozenset(
     {"children", "load_state_dict", "modules", "named_children", "named_modules", "named_parameters", "parameters"}
@@ -123,20 +123,18 @@ def _only_looks(name: str) -> bool:
 
 def call_function(run: Run, name: str, call: Call, own: int = 0, root: Unknown | None = None) -> Value:
     """A call of unseen code that may also use the trainables `own`."""
-    looks = _only_looks(name) and call.discarded
-    if looks and root is None:
+    looks = _only_looks(name)
+    if looks and call.discarded and not any(calls.site_of(value) for value in call.values):
         return NONE
     nodes = graph.operands(run, call.values)
     objects = [value for value in call.values if type(value) not in (Const, Tensor)]
     given = reach(run, objects, escapes=not looks) if objects else 0
-    if looks and root is not None:
-        return NONE
     nodes += callbacks(run, call, [])
     live = 0
     for node in nodes:
         live |= node.live
     # A list of tensors is only operands, but a model or its parameters can be trained elsewhere.
-    run.trace.escaped |= given & ~live | (live if call.discarded else 0)
+    run.trace.escaped |= 0 if looks else given & ~live | (live if call.discarded else 0)
     for node in nodes:
         run.trace.escaped |= node.alias if node.op in ("leaf", "either") and objects else 0
     if root is not None:

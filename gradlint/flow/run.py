@@ -64,6 +64,7 @@ class Frame:
     jumped: list[Changes] = field(default_factory=list)  # by branches that have left this iteration
     left_early: bool = False
     subject: Value | None = None  # the argument that a recursion goes down into
+    recursions: int = 0
     began: int = 0  # when the statement did
 
     @property
@@ -95,6 +96,7 @@ class Run:
         self.frame = Frame(Scope(file, None, 0))
         self.stack: list[Frame] = []
         self.scopes: dict[str, Scope] = {}
+        self.fruitless: set[ir.Function] = set()  # what took long, and had nothing to do with training
         self.memos: dict[object, Value] = {}
         self.region: Region | None = None
         self.journal: Changes = {}  # the old content of the slots that this branch has changed

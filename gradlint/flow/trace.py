@@ -130,6 +130,10 @@ class Trace:
     subject: Instance | None = None  # the object under analysis, where there is no script
     exposed: int = 0  # trainables that the subject's methods hand out
 
+    @property
+    def size(self) -> int:
+        return len(self.leaves) + len(self.modules) + len(self.optimizers) + len(self.events) + len(self.cuts)
+
     def members(self, mask: int) -> Iterator[Leaf]:
         """The trainables in a set, oldest first."""
         return (self.leaves[index - 1] for index in _indices(mask & ~1))

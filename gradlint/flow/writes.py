@@ -92,7 +92,7 @@ def write(run: Run, target: int, sources: list[Tensor], rule: str, how: str, sit
         graph.restate(run, leaf, (old if weak else 0) | dropped)
         if sources and any(source is not run.blank for source in sources):
             leaf.loaded = True
-            leaf.updated |= run.training or run.calling is not None
+            leaf.updated |= run.calling is not None or (run.training and any(s.live or s.cuts for s in sources))
     if any(source.cuts & FROM_GRAD for source in sources) and not any(source.live & ~target for source in sources):
         training.updated_by_hand(run, target, site)
 
