@@ -151,7 +151,7 @@ class Watcher:
             self._park()
         if not progress.in_step and self._snapshot_time < _SNAPSHOT_SHARE * (_now() - self._started):
             before = _now()
-            with self._lock:
+            with self._lock, suppress(OSError):
                 self.session.post(self._result())
             self._snapshot_time += _now() - before
 
