@@ -19,7 +19,7 @@ from gradlint.runtime.slicing import Slicer, is_legacy_constructor
 from gradlint.runtime.syntax import Syntax, reads
 from gradlint.runtime.values import Taint, Value, join
 
-REMEMBERED_FLOATS = 512
+REMEMBERED_FLOATS = 64
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Escapes:
 
     def come_back(self, others: list[Any], site: Site) -> Inputs:
         """Values for those untracked arguments that were computed from an escape."""
-        numbers = [other for other in others if not isinstance(other, Tensor) and not _is_zero(other)]
+        numbers = [other for other in others if not isinstance(other, Tensor)]
         found: Inputs = [(number, self._floats[id(number)][1]) for number in numbers if id(number) in self._floats]
         if not site.calls or self.lineage.sites.caller() != "user":
             return found
@@ -151,11 +151,6 @@ class Escapes:
                 receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
                 return [*receiver, *node.args, *(keyword.value for keyword in node.keywords)]
         return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-
-
-def _is_zero(number: Any) -> bool:
-    """What a sum starts from."""
-    return type(number) is float and number == 0
 
 
 def _same_line(first: Site, second: Site) -> bool:

@@ -6,6 +6,8 @@ import linecache
 import os
 import sys
 import sysconfig
+import threading
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,7 +19,16 @@ Owner = Literal["user", "gradlint", "wrapper", "torch", "library"]
 Span = tuple[int, int, int | None, int | None]  # line, end line, and byte offsets where Python kept them
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_INTERACTIVE = ("<ipython-input", "<stdin", "<python-input", "<cell", "<doctest", "<string>")
+_INTERACTIVE = (
+    "<ipython-input",
+    "<stdin",
+    "<python-input",
+    "<cell",
+    "<doctest",
+    "<string>",
+    "<timed ",
+    "<magic-timeit",
+)
 # Files whose functions are torch operations themselves, so that the user who calls one calls the operation.
 _WRAPPERS = ("overrides.py", "_tensor.py", "functional.py", os.path.join("nn", "functional.py"), "_jit_internal.py")
 
@@ -110,10 +121,11 @@ class Sites:
         generated = filename == "<string>" and code.co_name.startswith("__")  # such as a dataclass's __init__
         return "user" if not generated and self.is_user(filename) else "library"
 
-    def here(self) -> Site:
+    def here(self, ours: int = 0) -> Site:
+        """`ours` is how many frames above the caller's are known to be gradlint's, and need not be looked at."""
         owners = self._owners
         key = []
-        frame: FrameType | None = sys._getframe(1)
+        frame: FrameType | None = sys._getframe(2 + ours) if ours else sys._getframe(1)
         while frame is not None:
             code = id(frame.f_code)
             if (owners.get(code) or self.owner(frame.f_code)) == "user":
@@ -142,6 +154,11 @@ class Sites:
     def user_frames(self) -> list[FrameType]:
         """Innermost first."""
         return [frame for frame in stack() if self.owner(frame.f_code) == "user"]
+
+    def main_frames(self) -> list[FrameType]:
+        """The user's frames in the main thread, innermost first."""
+        top = sys._current_frames().get(threading.main_thread().ident or 0)
+        return [frame for frame, _ in traceback.walk_stack(top) if self.owner(frame.f_code) == "user"] if top else []
 
     def route(self) -> Route:
         functions = []

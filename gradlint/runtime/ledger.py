@@ -25,6 +25,8 @@ Maker = Literal["user", "layer", "library", "copy", "marked", "found"]
 
 KEPT_PASSES = 50  # from the start of the run, and as many from its end
 OPEN_PASSES = 16
+MEASURED_PASSES = 16  # reading norms waits for the GPU, so after these it is done only now and then
+MEASURE_EVERY = 7  # a prime, so that it does not fall in step with a GAN's alternation
 SPARE_LEAVES = 16  # dead leaves of one site and shape, before their records are used again
 
 
@@ -174,8 +176,8 @@ class Ledger:
         self._first: list[Pass] = []
         self._latest: deque[Pass] = deque(maxlen=KEPT_PASSES)
         self._open: deque[Pass] = deque(maxlen=OPEN_PASSES)
-        self._unstepped: deque[Pass] = deque(maxlen=OPEN_PASSES)
-        self._has_stepped = False  # since the latest backward pass
+        # For each thread, its latest run of backward passes. The next pass after a step begins a new one.
+        self._runs: dict[int, deque[Pass]] = {}
         self._last_pass: dict[Site, int] = {}
         self._updates: dict[int, int] = {}
         self._cleared = 0
@@ -185,6 +187,8 @@ class Ledger:
         self._refs: dict[int, weakref.ref[Tensor]] = {}
 
     def each(self, mask: int) -> Iterator[Leaf]:
+        if not mask:
+            return
         mask &= (1 << len(self.leaves)) - 1
         while mask:
             low = mask & -mask
@@ -267,6 +271,7 @@ class Ledger:
         return mask, latest
 
     def begin(self, one: Pass) -> None:
+        self._runs.setdefault(threading.get_ident(), deque(maxlen=OPEN_PASSES))
         (self._first if len(self._first) < KEPT_PASSES else self._latest).append(one)
         self.connected |= one.root.live & one.wanted
         self.reach(one.root, one.wanted)
@@ -277,8 +282,8 @@ class Ledger:
         for cut, tick in taint.last.items():
             if tick <= previous or self.updated_since(tick)[0] & taint.cuts[cut]:
                 one.old_cuts.add(cut)
-        for reuse, born in taint.aged.items():
-            one.aged[reuse] = self.updated_since(born)[0] & reuse.live
+        for reuse, (born, live) in taint.aged.items():
+            one.aged[reuse] = self.updated_since(born)[0] & live
             if reuse.site.last_tick > born:
                 one.carried.add(reuse)
             if born <= previous:
@@ -300,8 +305,11 @@ class Ledger:
     def arrivals(self, before: dict[Leaf, tuple[Tensor, int]], live: int) -> list[tuple[Leaf, Tensor | None]]:
         """The gradients that are new since the snapshot. Hooks are not needed, so none runs on autograd's threads."""
         found: list[tuple[Leaf, Tensor | None]] = []
+        shared = len(self._runs) > 1  # another thread's pass may have run meanwhile
         for leaf, tensor in self.alive():
             leaf.requires_grad = tensor.requires_grad
+            if shared and not live & leaf.bit:
+                continue
             grad = tensor.grad if tensor.is_leaf else None
             if grad is not None:
                 old = before.get(leaf)
@@ -312,11 +320,14 @@ class Ledger:
         return found
 
     def end(self, one: Pass, arrivals: list[tuple[Leaf, Tensor | None]]) -> None:
-        one.finite = self.record(arrivals, self.scale)
         for leaf, grad in arrivals:
+            leaf.graded += 1
             one.got |= leaf.bit
             if grad is None:
                 one.applied |= leaf.bit
+        settled = self.backward_passes >= MEASURED_PASSES and self.scale == 1 and not one.got & ~self.nonzero
+        if not settled or not self.backward_passes % MEASURE_EVERY:
+            one.finite = self._measure(arrivals, self.scale)
         if one.kind == "grad":
             self.differentiated |= one.got
             one.applied = one.intended = one.wanted
@@ -324,22 +335,23 @@ class Ledger:
             self.backed |= one.got
             self._cleared &= ~one.got
             one.pending = one.got & ~one.applied
+            while self._open and not self._open[0].pending:
+                self._open.popleft()
             self._open.append(one)
-            if self._has_stepped:
-                self._unstepped.clear()
-                self._has_stepped = False
-            self._unstepped.append(one)
+            run = self._runs[threading.get_ident()]
+            if run and run[-1].intended:
+                run.clear()
+            run.append(one)
         self.scale = 1.0
         self.backward_passes += 1
         self.tick += 1
 
-    def record(self, arrivals: list[tuple[Leaf, Tensor | None]], scale: float = 1.0) -> bool:
+    def _measure(self, arrivals: list[tuple[Leaf, Tensor | None]], scale: float) -> bool:
         """Answers whether all were finite."""
         norms = iter(measure([grad for _, grad in arrivals if grad is not None]))
         finite = True
         for leaf, grad in arrivals:
             norm = None if grad is None else next(norms)
-            leaf.graded += 1
             if norm == 0:
                 leaf.zeros += 1
             else:
@@ -354,8 +366,11 @@ class Ledger:
                 leaf.finite = scale != 1 and (leaf.norm is not None or scale > 1)
         return finite
 
+    def has_pending(self) -> bool:
+        return any(one.pending for one in tuple(self._open))
+
     def clear(self, mask: int, site: Site) -> None:
-        for one in self._open:
+        for one in tuple(self._open):
             if one.pending & mask:
                 self._cleared |= one.pending & mask
                 self._cleared_at = site
@@ -363,7 +378,7 @@ class Ledger:
                 one.cleared_at = one.cleared_at or site
 
     def consume(self, mask: int, *, keep: bool = False) -> None:
-        for one in self._open:
+        for one in tuple(self._open):
             if one.pending & mask:
                 one.applied |= one.pending & mask
                 if not keep:
@@ -409,8 +424,8 @@ class Ledger:
         pending = union(one.pending for one in self._open)
         trainable, present = 0, 0
         unexplained: list[tuple[Leaf, Tensor]] = []
-        for leaf in self.each(record.held):
-            if (tensor := leaf.tensor()) is None:
+        for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
+            if (leaf := self.by_id.get(id(tensor))) is None:
                 continue
             leaf.requires_grad = tensor.requires_grad
             if leaf.requires_grad:
@@ -436,9 +451,8 @@ class Ledger:
             record.cleared_steps += 1
             record.cleared_at = self._cleared_at
         self.consume(present)
-        for one in self._unstepped:
+        for one in self._runs.get(threading.get_ident(), ()):
             one.intended |= record.held
-        self._has_stepped = True
         return present
 
     def step(self, record: OptimizerSite, updated: int) -> None:

@@ -31,6 +31,8 @@ from gradlint.runtime.values import (
 
 Inputs = list[tuple[Any, Value]]
 
+_INERT = frozenset({type(None), bool, int, str, slice, torch.dtype, torch.device})
+
 
 class Lineage:
     def __init__(self, ledger: Ledger, sites: Sites) -> None:
@@ -122,6 +124,8 @@ class Lineage:
     def gather(self, arguments: Any, inputs: Inputs, others: list[Any], depth: int = 0) -> None:
         """Sort arguments into tracked tensors, and untracked tensors, floats and arrays."""
         for argument in arguments:
+            if type(argument) in _INERT:
+                continue
             if isinstance(argument, Tensor):
                 value = self.value(argument)
                 if value is None:
@@ -133,7 +137,10 @@ class Lineage:
                     # A long list of numbers is data; its ends are enough to tell where it came from.
                     long = len(argument) > 64 and not isinstance(argument[0], Tensor)
                     self.gather((argument[0], argument[-1]) if long else argument, inputs, others, depth + 1)
-            elif isinstance(argument, float) or type(argument).__module__ == "numpy":
+            elif type(argument) is float:
+                if argument:  # zero is what a sum starts from
+                    others.append(argument)
+            elif type(argument).__module__ == "numpy":
                 others.append(argument)
 
     def use(self, inputs: Inputs, site: Site, operation: Operation, first: Any = None) -> None:
@@ -149,7 +156,8 @@ class Lineage:
                         leaf.first_use, leaf.first_used = site, next_serial()
                         leaf.as_input = operation.takes_data and (tensor is first or operation.lossy)
                 continue
-            if value.tick != tick and value.live and value.site is not None and not _follows_its_leaf(tensor):
+            logged = operation.role == "escape" and value.mixture == DATA  # `loss.item()` after the step
+            if value.tick != tick and value.live and value.site and not logged and not _follows_its_leaf(tensor):
                 inputs[index] = tensor, self._aged(tensor, value, site)
                 marked = True
             elif value.taint is not None and value.taint.echoes:
@@ -178,7 +186,9 @@ class Lineage:
     def _aged(self, tensor: Tensor, value: Value, site: Site) -> Value:
         reuse = self.reuse(value, site, tensor.numel() == 1)
         taint = value.taint or Taint()
-        return value.with_taint(Taint(taint.cuts, taint.last, taint.aged | {reuse: value.tick}, taint.echoes | {reuse}))
+        return value.with_taint(
+            Taint(taint.cuts, taint.last, taint.aged | {reuse: (value.tick, value.live)}, taint.echoes | {reuse})
+        )
 
     def _compare(self, old: Value, new: Value) -> None:
         if old.taint is None:
@@ -210,11 +220,11 @@ class Lineage:
 
     def derive(self, operation: Operation, inputs: Inputs, others: list[Any], site: Site) -> Value:
         mixture = DATA if operation.takes_data else PURE
-        if not mixture and any(isinstance(other, Tensor) and other.numel() > 1 for other in others):
+        if others and not mixture and any(isinstance(other, Tensor) and other.numel() > 1 for other in others):
             mixture = CONSTANTS
         made = self.combine(inputs, site, mixture)
         made.lossy = operation.lossy
-        made.cloned = operation.name == "clone" or all(value.cloned for _, value in inputs)
+        made.cloned = operation.name == "clone" or (inputs[0][1].cloned and all(value.cloned for _, value in inputs))
         if made.taint is not None:
             _note_fate(operation, inputs, made)
         return made

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import islice
@@ -40,6 +41,7 @@ class _Place:
     owner: nn.Module | None = None
     hidden: Hidden | None = None
     stored: Site | None = None  # the user's statement that put the innermost member on its module
+    passing: bool = False  # it starts at a variable that stands for one thing after another, as `self` does
 
 
 @dataclass
@@ -91,9 +93,9 @@ class Names:
                 is_zero = not private.local_part(tensor).any()
                 self.all_zero = self.all_zero & ~leaf.bit | leaf.bit * is_zero
 
-    def search(self, frames: Iterable[FrameType] | None = None) -> None:
+    def search(self, frames: Sequence[FrameType] = ()) -> None:
         search = _Search()
-        roots = deque((thing, _Place(name)) for name, thing in self._variables(frames))
+        roots = deque(self._variables(frames))
         modules: list[tuple[nn.Module, _Place]] = [(model, _Place(name)) for name, model in self.adopted.items()]
         while roots:
             thing, place = roots.popleft()
@@ -103,20 +105,23 @@ class Names:
                 roots += self._inside(thing, place, search)
         # The largest first, so that `model.head.weight` wins over `head.weight`, or a loop's `layer.weight`.
         adopted = len(self.adopted)
-        modules[adopted:] = sorted(
-            modules[adopted:], key=lambda pair: (-_size(pair[0]), pair[1].path.startswith("self"))
-        )
+        modules[adopted:] = sorted(modules[adopted:], key=lambda pair: (-_size(pair[0]), pair[1].passing))
         for module, place in modules:
             self._walk(module, replace(place, family=module), search)
         self._settle(search)
         self.ledger.changed = False
 
-    def _variables(self, frames: Iterable[FrameType] | None) -> Iterator[tuple[str, Any]]:
-        users = [f for f in frames or self.sites.user_frames() if self.sites.owner(f.f_code) == "user"][::-1]
-        scopes = [variables(frame) for frame in users] + list({id(f.f_globals): f.f_globals for f in users}.values())
-        for scope in scopes:
-            # Names that start with `_` are a notebook's history, or pytest's rewritten assertions.
-            yield from ((name, thing) for name, thing in list(scope.items()) if str(name)[:1].isalpha())
+    def _variables(self, frames: Sequence[FrameType]) -> Iterator[tuple[Any, _Place]]:
+        """Those of the outermost frame first."""
+        own = [frame for frame in frames or self.sites.user_frames() if self.sites.owner(frame.f_code) == "user"]
+        main = [] if threading.current_thread() is threading.main_thread() else self.sites.main_frames()
+        users = [*own, *main][::-1]
+        scopes = [(frame, variables(frame)) for frame in users]
+        for frame, scope in scopes + list({id(f.f_globals): (f, f.f_globals) for f in users}.values()):
+            passing = self.syntax.loop_variables(frame.f_code) | {"self"}
+            for name, thing in list(scope.items()):
+                if str(name)[:1].isalpha():  # the others are a notebook's history, or pytest's rewritten assertions
+                    yield thing, _Place(name, passing=name in passing or bool(main and frame in own))
 
     def _inside(self, thing: Any, place: _Place, search: _Search) -> list[tuple[Any, _Place]]:
         """Notes a tensor, and answers what anything else holds."""
@@ -185,7 +190,9 @@ class Names:
             call = self.syntax.store_of(type(module), name, lambda code: self.sites.owner(code) == "user")
             self._stores[key] = call and self.sites.of_calls((call,))
         path = f"{place.path}.{name}" if place.path else name
-        return _Place(path, place.depth, place.family, module, place.hidden, self._stores[key] or place.stored)
+        return _Place(
+            path, place.depth, place.family, module, place.hidden, self._stores[key] or place.stored, place.passing
+        )
 
     def _tensor(self, tensor: Tensor, place: _Place, search: _Search, registered: bool) -> None:
         if (node := private.node_of(tensor)) is not None and not registered:
@@ -205,7 +212,7 @@ class Names:
                     not pair[1] or pair[0].hidden is not None,
                     pair[0].family is None,
                     pair[0].path != assigned,
-                    pair[0].path.startswith("self"),
+                    pair[0].passing,
                     pair[0].depth,
                 ),
             )
@@ -230,7 +237,7 @@ class Names:
                     leaf.current = True
 
     def _name(self, leaf: Leaf, place: _Place) -> None:
-        if not (leaf.name and place.path.startswith("self") and leaf.family == id(place.family)):
+        if not (leaf.name and place.passing and leaf.family == id(place.family)):
             leaf.name = place.path
         leaf.family, leaf.hidden = id(place.family) if place.family is not None else 0, place.hidden
         leaf.site = leaf.site or place.stored

@@ -37,7 +37,7 @@ class Backward:
     cuts: tuple[CutEdge, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
     """The arguments of one call of the autograd engine."""
 

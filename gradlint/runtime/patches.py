@@ -123,12 +123,30 @@ def install() -> ExitStack:
         nn.modules.module.register_module_module_registration_hook(_attach),
     ):
         undo.callback(handle.remove)
-    # Dynamo cannot trace through a function mode of ours.
-    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-        undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+    @functools.cache
+    def stay_eager() -> None:
+        undo.enter_context(private.eager_only())
+
+    def compile_eagerly(_: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+        stay_eager()
+        return real(*args, **kwargs)
+
+    # Dynamo cannot trace through the mode, and it takes seconds to import for nothing.
+    wrap(torch, "compile", compile_eagerly)
+    if "torch._dynamo" in sys.modules:
+        stay_eager()
+    # The tracer names values after the variables of the innermost frame, which must not be ours.
+    wrap(torch.jit, "trace", _unwatched)
+    wrap(torch.jit, "trace_module", _unwatched)
     private.push_mode(MODE)
     undo.callback(private.remove_mode, MODE)
     return undo
+
+
+def _unwatched(observer: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with Muted():
+        return real(*args, **kwargs)
 
 
 def _apply(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:

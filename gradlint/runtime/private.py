@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from importlib import import_module
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -45,6 +46,13 @@ def remove_mode(mode: TorchFunctionMode) -> bool:
 def is_top_mode(mode: TorchFunctionMode) -> bool:
     depth = _C._len_torch_function_stack()
     return bool(depth) and _C._get_function_stack_at(depth - 1) is mode
+
+
+def eager_only() -> Any:
+    """A context in which compiled functions run as they were written."""
+    if hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return import_module("torch._dynamo").config.patch(disable=True)
 
 
 def node_of(tensor: torch.Tensor) -> Any:

@@ -37,9 +37,10 @@ class Steps:
         )
 
     def built(self, optimizer: Optimizer) -> None:
-        self.ledger.optimizer(optimizer, self._outside(optimizer))
-        self.ledger.hold(optimizer)
-        self.observer.namer.refresh()  # what it holds may be replaced before the first backward pass
+        with self.ledger.lock:
+            self.ledger.optimizer(optimizer, self._outside(optimizer))
+            self.ledger.hold(optimizer)
+            self.observer.namer.refresh()  # what it holds may be replaced before the first backward pass
 
     def _outside(self, optimizer: Optimizer) -> Site:
         """Where an optimizer of the user's own class is built, rather than its call of `super().__init__`."""
@@ -53,6 +54,8 @@ class Steps:
             self.refusal = site, [value for value in values if value is not None]
 
     def cleared(self, holder: Any) -> None:
+        if not self.ledger.has_pending():
+            return
         if isinstance(holder, nn.Module):
             mask = self.ledger.mask(nn.Module.parameters(holder))
         else:
@@ -78,7 +81,8 @@ class Steps:
 
     def _offer(self, step: _Step) -> None:
         step.offered = True
-        step.updated |= self.observer.safely(self.ledger.offer, step.optimizer, step.site) or 0
+        with self.ledger.lock:
+            step.updated |= self.observer.safely(self.ledger.offer, step.optimizer, step.site) or 0
 
     def _watched(self, closure: Callable[..., Any], step: _Step) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -104,7 +108,8 @@ class Steps:
             self._offer(step)
         self._leave()
         if not any(other.optimizer is optimizer for other in thread.steps):
-            self.ledger.step(self.ledger.optimizer(optimizer), step.updated)
+            with self.ledger.lock:
+                self.ledger.step(self.ledger.optimizer(optimizer), step.updated)
             self.observer.tell_progress()
 
     def recover(self) -> None:

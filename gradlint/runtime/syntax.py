@@ -116,6 +116,11 @@ class Syntax:
                         return self.of_node(filename, node)
         return None
 
+    def loop_variables(self, code: CodeType) -> set[str]:
+        file = self.file(code.co_filename)
+        loops = [node for node in within(file.function(code) or file.tree) if isinstance(node, ast.For)]
+        return {name.id for loop in loops for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
+
     def of_call(self, call: Call) -> Location:
         node = self.node(call)
         return self.of_span(call.filename, span_of(node) if isinstance(node, ast.expr) else call.span)

@@ -51,11 +51,11 @@ class Tracer:
         others: list[Any] = []
         lineage.gather(args if operation.arguments is None else args[operation.arguments], inputs, others)
         if kwargs:
-            lineage.gather([value for key, value in kwargs.items() if key != "out"], inputs, others)
+            lineage.gather((kwargs | {"out": None} if "out" in kwargs else kwargs).values(), inputs, others)
         returning = bool(others) and self.escapes.may_return(others)
         if not inputs and not returning:
             return inputs, others, None
-        site = self.sites.here()
+        site = self.sites.here(ours=4)
         lineage.use(inputs, site, operation, args[0] if args else kwargs.get("tensor"))
         if returning:
             inputs += self.escapes.come_back(others, site)

@@ -87,7 +87,8 @@ class Taint:
 
     cuts: dict[CutSite, int] = field(default_factory=dict)  # every cut upstream, and the trainables behind it
     last: dict[CutSite, int] = field(default_factory=dict)  # those with no later cut downstream, and their first tick
-    aged: dict[Reuse, int] = field(default_factory=dict)  # old tensors on a live path, and their tick of birth
+    # Old tensors on a live path, with their tick of birth and their trainables.
+    aged: dict[Reuse, tuple[int, int]] = field(default_factory=dict)
     echoes: frozenset[Reuse] = frozenset()  # old tensors on any path
 
     @property
@@ -121,10 +122,11 @@ class Value:
         self.updates_seen = (0, -1)  # how many updates it has outlived in use, and the tick of the latest
 
     def with_taint(self, taint: Taint | None) -> Value:
-        copy = Value.__new__(Value)
-        for name in self.__slots__:
-            setattr(copy, name, getattr(self, name))
-        copy.taint = taint
+        copy = Value(self.live, taint, self.site, self.tick, self.mixture)
+        copy.serial, copy.cloned, copy.first_use, copy.is_leaf = self.serial, self.cloned, self.first_use, self.is_leaf
+        copy.scalars, copy.second_order, copy.lossy = self.scalars, self.second_order, self.lossy
+        copy.terms, copy.twins, copy.surrogate = self.terms, self.twins, self.surrogate
+        copy.alias, copy.updates_seen = self.alias, self.updates_seen
         return copy
 
     @property

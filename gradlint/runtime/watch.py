@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 
 from gradlint import checking
-from gradlint.config import load_settings
+from gradlint.config import Settings, load_settings
 from gradlint.finding import Probe, Report, Stopped
 from gradlint.finishing import finish
 from gradlint.merge import merge
@@ -24,17 +24,13 @@ def watch(*, allow: Names = None, ignore: Names = None, select: Names = None, sh
     `allow`, `ignore` and `select` mean what the flags mean, and `show_cuts` lists the intended cuts as well.
     Raises ValueError for bad settings.
     """
-    lists = {"extend_allow": allow, "ignore": ignore, "select": select}
+    lists = {"allow": allow, "ignore": ignore, "select": select}
     flags = {name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value}
-    return Run(flags, show_cuts)
+    return Run(load_settings(None, config=(), isolated=False, **flags), show_cuts)
 
 
 class Run:
-    def __init__(self, flags: dict[str, list[str]], show_cuts: bool) -> None:
-        extra = flags.pop("extend_allow", [])
-        settings = load_settings(None, config=(), isolated=False, **flags)
-        if extra:
-            settings = load_settings(None, config=(), isolated=False, allow=[*settings.allow, *extra], **flags)
+    def __init__(self, settings: Settings, show_cuts: bool) -> None:
         self._settings, self._show_cuts = settings, show_cuts
         self.observer = Observer(allow=settings.allow)
         self._started = self._ended = False

@@ -65,7 +65,7 @@ class Writes:
         leaf = ledger.by_id.get(id(target)) if private.node_of(target) is None else None
         old = lineage.value(target)
         if leaf is not None:
-            self._note_leaf(leaf, made, copies)
+            self._note_leaf(leaf, made, copies, restores="load_state_dict" in route.functions and not made.taint)
         rule, spelling = next((_BY_CALLER[f] for f in route.functions if f in _BY_CALLER), ("GRD101", spelling))
         own = leaf.bit if leaf else old.live if old else 0
         taint = self.taint(made, inputs, own, "write", rule, spelling, relabel=leaf is not None)
@@ -86,13 +86,15 @@ class Writes:
         """The gradients behind `made` have been put to use."""
         self.ledger.spent |= union(mask for cut, mask in made.cuts.items() if cut.kind == "gradient")
 
-    def _note_leaf(self, leaf: Leaf, made: Value, copies: bool) -> None:
+    def _note_leaf(self, leaf: Leaf, made: Value, copies: bool, restores: bool) -> None:
         ledger = self.ledger
         from_gradient = any(cut.kind == "gradient" and mask & leaf.bit for cut, mask in made.cuts.items())
         if from_gradient or (leaf.graded and made.second_order):
             ledger.hand_updated |= leaf.bit
             ledger.consume(leaf.bit)
             ledger.update(leaf.bit)
+        elif restores:
+            leaf.loaded |= not leaf.uses  # later on, it is the run's own checkpoint
         elif leaf.uses and ledger.backward_passes and (copies or made.live or made.taint):
             if (made.live | union(made.cuts.values())) != leaf.bit:  # a clamp or a renorm of itself is no update
                 ledger.overwritten |= leaf.bit

@@ -28,6 +28,7 @@ _CHECKS = (
 def judge(
     case: Case, error: BaseException | None, failure: Failure | None, refusal: Refusal | None, notices: tuple[str, ...]
 ) -> Observation:
+    case.half_blind = bool(notices)
     explained = error is not None and crashes.explain(case, error, failure, refusal)
     if case.passes:
         for check in _CHECKS:

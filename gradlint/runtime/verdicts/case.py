@@ -46,6 +46,7 @@ class Case:
         self.optimizers = list(self.ledger.optimizers)
         self.leaves = list(self.ledger.leaves)
         self.findings: list[Finding] = []
+        self.half_blind = False  # lineage has missed operations
         self.claimed = 0
         self.outcomes: dict[Leaf, tuple[Status | None, Location]] = {}
         self.blamed_cuts: set[CutSite] = set()
@@ -88,15 +89,20 @@ class Case:
             meant |= self.where(lambda leaf: leaf.family in families or self.is_bare(leaf), trainable)
             if ledger.hand_updated:
                 meant |= ledger.read & trainable
-            elif (
-                not families and not meant & ledger.backed
-            ):  # nothing but a forced loss got a gradient, so whatever is cut off is the model
-                meant |= self.where(
-                    lambda leaf: leaf.current and not leaf.loaded and not self.looks_fixed(leaf), trainable
-                )
+            elif not families and not meant & ledger.backed:
+                # Nothing but a forced loss got a gradient, so whatever is cut off from it is the model.
+                cut_off = trainable & union(list(ledger.reached.values()))
+                meant |= self.where(lambda leaf: leaf.current and not self.looks_fixed(leaf), cut_off)
         elif not self.updates_seen and self.complete:
             meant |= ledger.held & trainable
         return meant
+
+    @cached_property
+    def bystanders(self) -> int:
+        """Made before we looked, and no part of it was touched since."""
+        touched = self.ledger.held | self.ledger.expected | self.ledger.backed | self.where(lambda leaf: leaf.uses)
+        busy = {leaf.family or leaf for leaf in self.each(touched)}
+        return self.where(lambda leaf: leaf.maker == "found" and (leaf.family or leaf) not in busy)
 
     def is_bare(self, leaf: Leaf) -> bool:
         """A trainable that the user made by hand and keeps in a variable, and that is not a batch."""

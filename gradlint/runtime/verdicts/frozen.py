@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from gradlint.finding import Severity
 from gradlint.runtime.verdicts.case import Case, Remark
 
@@ -18,6 +20,7 @@ def meant_to_train(case: Case) -> None:
         why = f"setting `{first.misspelt}` on a {'module' if on_module else 'tensor'} only makes a new attribute"
         files = {call.filename for site in case.lineage.sites for call in site.calls}
         blame(case, victims, "error", why, [("this has no effect", case.syntax.of_store(files, first.misspelt))])
+    _forced(case, case.open(frozen))
     for record in case.optimizers:
         never = case.open(frozen & record.held & ~case.ledger.offered) * bool(record.steps)
         plain = case.where(lambda leaf: not leaf.is_parameter and not leaf.frozen_at, never)
@@ -39,6 +42,28 @@ def meant_to_train(case: Case) -> None:
             sure = sure or not case.updated
             why = f"the {record.kind} goes on stepping, and all that it holds is frozen"
             blame(case, victims, "error" if sure else "note", why, [("this step changes nothing", record.stepped_at)])
+
+
+def _forced(case: Case, frozen: int) -> None:
+    """Everything is frozen, and the loss was made to require grad so that backward would not complain."""
+    one = case.passes[-1]
+    forced = case.where(lambda leaf: leaf.maker == "marked" and math.prod(leaf.shape) == 1, one.root.live)
+    victims = case.where(lambda leaf: leaf.uses, frozen & case.ledger.held)
+    if forced and forced == one.root.live and victims and not forced & (case.ledger.held | case.ledger.read):
+        who = case.subject(victims)
+        case.report(
+            "GRD309",
+            "error",
+            victims,
+            case.statement(case.each(forced)[0].site),
+            f"{who} never {who.verb('receives', 'receive')} a gradient: the loss has no graph, as all behind it is "
+            "frozen, and requires_grad=True only silences autograd's error",
+            label="backward stops here",
+            related=[("frozen here", case.each(victims)[0].frozen_at), case.origin(victims)],
+            observed=case.in_every_step("no gradient"),
+            help="remove this, and unfreeze what should train with `requires_grad_(True)`",
+            status="frozen",
+        )
 
 
 def blame(case: Case, victims: int, severity: Severity, why: str, related: list[Remark]) -> None:

@@ -66,6 +66,7 @@ def unreached(case: Case) -> None:
             who, first = case.subject(victims), case.each(victims)[0]
             related: list[Remark] = [("used here", first.first_use), (f"does not reach {who}", backward)]
             why = f"what is computed from {who.it} does not reach the loss" if used else f"nothing uses {who.it}"
+            why = "the cause is unknown" if case.half_blind else why
             nothing_trains = used and not case.fed & case.meant and not case.ledger.connected & case.meant
             case.report(
                 "GRD501",
@@ -76,7 +77,7 @@ def unreached(case: Case) -> None:
                 label="made here",
                 related=related,
                 observed=case.in_every_step("no gradient"),
-                status="no-gradient" if used else "unused",
+                status="no-gradient" if used or case.half_blind else "unused",
             )
 
 

@@ -43,6 +43,8 @@ def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> 
 def _is_listed(case: Case, leaf: Leaf) -> bool:
     if leaf in case.outcomes or case.ledger.hand_updated & leaf.bit:
         return True
+    if case.bystanders & leaf.bit:
+        return False
     if case.ledger.held & leaf.bit:
         return leaf.current or not leaf.name or bool(case.updated & leaf.bit)
     return leaf.current and (leaf.is_parameter or leaf.wrapped or case.is_bare(leaf) or leaf.hidden is not None)
