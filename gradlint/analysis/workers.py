@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from gradlint.analysis.results import Result
 from gradlint.flow.project import Project
@@ -86,8 +87,9 @@ def _in_pool(contents: Mapping[str, bytes], chunks: list[list[str]], workers: in
 
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     # A spawned worker imports `__main__` again, which only gradlint's own is known to survive.
-    if not can_fork and "gradlint" not in os.path.normpath(sys.argv[0]).rsplit(os.sep, 2)[-2:] + [_program()]:
+    if not can_fork and not _runs_as_command():
         return
+    others, unfinished = set(multiprocessing.active_children()), True
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     try:
         pool = ProcessPoolExecutor(workers, context, _start_worker, (dict(contents),))
@@ -96,16 +98,18 @@ def _in_pool(contents: Mapping[str, bytes], chunks: list[list[str]], workers: in
     try:
         for future in as_completed([pool.submit(_work, chunk) for chunk in chunks]):
             yield from future.result()
+        unfinished = False
     except (BrokenProcessPool, OSError):
         return
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in multiprocessing.active_children() if sys.exc_info()[0] else ():
+        for worker in set(multiprocessing.active_children()) - others if unfinished else ():
             worker.terminate()
+        pool.shutdown(cancel_futures=True)
 
 
-def _program() -> str:
-    return os.path.splitext(os.path.basename(sys.argv[0]))[0]
+def _runs_as_command() -> bool:
+    program = Path(sys.argv[0])
+    return program.stem == "gradlint" or program.parts[-2:] == ("gradlint", "__main__.py")
 
 
 def _start_worker(contents: Mapping[str, bytes]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlint.checks.built_in_forward import built_in_forward
 from gradlint.checks.dead_terms import dead_terms
 from gradlint.checks.diagnosis import Diagnosis
-from gradlint.checks.discarded import discarded_results, discarded_terms
+from gradlint.checks.discarded import discarded_results, forgotten_terms, logged_terms, replaced_terms
 from gradlint.checks.evidence import Evidence
 from gradlint.checks.forced import forced_requires_grad
 from gradlint.checks.non_leaf import non_leaf_parameters
@@ -20,6 +20,7 @@ from gradlint.checks.unregistered import unregistered
 # A cause comes before the checks that would report its effects.
 CHECKS = (
     non_leaf_parameters,
+    forgotten_terms,
     starved,
     dead_terms,
     written_fast_weights,
@@ -29,7 +30,8 @@ CHECKS = (
     stepped_too_early,
     written_in_place,
     discarded_results,
-    discarded_terms,
+    logged_terms,
+    replaced_terms,
     spent_iterators,
     replaced,
     unregistered,

@@ -9,7 +9,7 @@ from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union
 from gradlint.finding import Hint
 from gradlint.flow.trace import Sink
-from gradlint.flow.values import DEEPCOPY, Cut, Site, Tensor
+from gradlint.flow.values import DEEPCOPY, Cut, Kind, Site, Tensor
 
 WRITES = ("GRD101", "GRD102", "GRD103", "GRD104")
 ON_PURPOSE = ("GRD304", "GRD305")  # what people write when they mean to stop gradient
@@ -40,6 +40,8 @@ def first_cut(evidence: Evidence, node: Tensor, leaves: int, sink: Sink) -> Cut 
     """The cut between a node and some trainables. Of several, that of the first operand: a prediction, not a target."""
     every = list(evidence.trace.cuts_in(node.cuts))
     cuts = [cut for cut in every if cut.leaves & leaves and not _feeds_a_target(cut, every)]
+    # A sample whose `log_prob` is taken trains through that.
+    cuts = [cut for cut in cuts if not (cut.source.kind is Kind.DISTRIBUTION and cut.bit & evidence.trace.scored)]
     since = sink.loops[-1].began if sink.loops else 0
 
     def rank(cut: Cut) -> tuple[bool, ...]:
@@ -109,7 +111,7 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
         _HELP.get(cut.how, ""),
         hints=cast("frozenset[Hint]", cut.hints),
         stand_ins=cut.target | _new_leaves(evidence, cut),
-        yields=False,
+        yields=term is None,
         about_victims=term is None,
     )
 

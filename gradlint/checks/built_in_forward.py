@@ -39,10 +39,11 @@ def _since(evidence: Evidence, leaf: Leaf) -> int | None:
     """When the call or the training step began in which it was made."""
     if leaf.in_forward is not None:
         return leaf.call_began
-    for sink in evidence.backwards if evidence.sees_all_optimizers else ():
-        if sink.loops and sink.loops[-1] in leaf.loops and sink.feeds & leaf.bit:
-            if any(step.optimizer and step.optimizer.born < sink.loops[-1].loop_began for step in evidence.steps):
-                return sink.loops[-1].began
+    built = min((step.optimizer.born for step in evidence.steps if step.optimizer), default=None)
+    for sink in evidence.backwards if evidence.sees_all_optimizers and built is not None else ():
+        step = sink.loops[-1] if sink.loops else None
+        if step is not None and step in leaf.loops and sink.feeds & leaf.bit and (built or 0) < step.loop_began:
+            return step.began
     return None
 
 

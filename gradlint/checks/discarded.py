@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from gradlint.checks import names
 from gradlint.checks.diagnosis import Diagnosis
-from gradlint.checks.evidence import Evidence, ancestors
-from gradlint.flow.values import OUTSIDE, Tensor
+from gradlint.checks.evidence import Evidence, union
+from gradlint.flow.values import OUTSIDE
 
 
 def discarded_results(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -23,28 +23,34 @@ def discarded_results(evidence: Evidence) -> Iterator[Diagnosis]:
         yield Diagnosis("GRD310", site, message, "nothing keeps the result", victims, yields=False, about_victims=False)
 
 
-def discarded_terms(evidence: Evidence) -> Iterator[Diagnosis]:
-    """A loss that no backward pass gets is a metric, unless it is lost at once or its model has no other."""
-    trace = evidence.trace
-    if not evidence.sees_all_optimizers:
-        return
-    seen: set[Tensor] = set()
-    for each in trace.sinks:
-        seen.update(ancestors(each.loss, lambda node: node.live or node.cuts, seen))
-    used = {node.site for node in seen if node.op == "loss"}
-    hungry = evidence.held & ~evidence.fed & ~evidence.excused
-    for loss in trace.losses:
+def forgotten_terms(evidence: Evidence) -> Iterator[Diagnosis]:
+    """Nothing at all is done with a loss, and its model has no other."""
+    logged = union(cut.leaves for cut in evidence.trace.cuts if cut.source.grade == 2)
+    return _left_out(evidence, ~logged)
+
+
+def logged_terms(evidence: Evidence) -> Iterator[Diagnosis]:
+    """A loss that is only logged is a metric, unless its model has no other, and no cut explains that."""
+    return _left_out(evidence, -1)
+
+
+def _left_out(evidence: Evidence, among: int) -> Iterator[Diagnosis]:
+    hungry = evidence.held & ~evidence.fed & ~evidence.excused & among
+    for loss in evidence.trace.losses if hungry and evidence.sees_all_optimizers else ():
         sink = next((s for s in evidence.backwards if s.loops and s.loops[-1].began < loss.born < s.time), None)
-        if sink is None or loss.site is None or loss.site in used:
-            continue
-        if victims := loss.live & hungry:
-            who = names.phrase(trace, victims, "never receives", "never receive")
+        victims = loss.live & hungry
+        if sink is not None and victims and loss.site is not None and loss not in evidence.in_losses:
+            who = names.phrase(evidence.trace, victims, "never receives", "never receive")
             message = f"{who} a gradient: this loss is computed, but no backward pass gets it"
             related = [*evidence.origins(victims), ("leaves that term out", sink.site)]
             yield Diagnosis("GRD310", loss.site, message, "never added to the loss", victims, related)
-    for old, site in trace.unread:
+
+
+def replaced_terms(evidence: Evidence) -> Iterator[Diagnosis]:
+    """`loss = ...` where `loss += ...` was meant."""
+    for old, site in evidence.trace.unread:
         later = next((s for s in evidence.backwards if s.time > old.born and s.feeds & old.live), None)
-        if later is not None and old not in seen and old.stores and old.stores[-1].site != site:
+        if later is not None and old not in evidence.in_losses and old.stores[-1].site != site:
             victims, name = old.live & ~OUTSIDE, old.stores[-1].name
             message = f"this replaces `{name}` before anything has used it, so the earlier term is lost"
             related = [("the term that is lost", old.stores[-1].site), ("leaves that term out", later.site)]

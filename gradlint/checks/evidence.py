@@ -85,6 +85,14 @@ class Evidence:
         trace = self.trace
         return trace.complete and bool(self.backwards) and all(optimizer.exact for optimizer in trace.optimizers)
 
+    @cached_property
+    def in_losses(self) -> set[Tensor]:
+        """Every node that a loss is computed from, with or without a cut in between."""
+        seen: set[Tensor] = set()
+        for sink in self.trace.sinks:
+            seen.update(ancestors(sink.loss, lambda node: node.live or node.cuts, seen))
+        return seen
+
     def applied(self, sink: Sink) -> int:
         """The trainables that the gradient of this loss is meant for, as far as the code shows."""
         if sink not in self._applied:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from gradlint.checks import names
 from gradlint.checks.diagnosis import Diagnosis
@@ -35,24 +36,25 @@ def _saved(node: Tensor) -> list[Tensor]:
 
 def stepped_too_early(evidence: Evidence) -> Iterator[Diagnosis]:
     for sink in evidence.backwards:
-        since = sink.loops[-1].began if sink.loops else 0
-        for step in evidence.steps:
-            together = within(sink.path, step.path) or within(step.path, sink.path)
-            if step.optimizer is None or not since < step.time < sink.time or not together:
-                continue
-            if evidence.exclusive(step, sink):
-                continue
-            stepped = step.optimizer.surely & union(s.feeds for s in evidence.backwards if s.time < step.time)
-            for node in _graph(sink):
-                changed = union(each.alias for each in _saved(node)) & stepped if since < node.born < step.time else 0
-                if changed:
-                    who = names.phrase(evidence.trace, changed)
-                    message = f"this step changes {who} in place, and a later backward pass needs the old values"
-                    related = [("computed with the old values", node.site), ("raises", sink.site)]
-                    yield Diagnosis(
-                        "GRD311", step.site, message, "steps too early", changed, related, about_victims=False
-                    )
-                    break
+        yield from islice(_early_steps(evidence, sink), 1)
+
+
+def _early_steps(evidence: Evidence, sink: Sink) -> Iterator[Diagnosis]:
+    since = sink.loops[-1].began if sink.loops else 0
+    for step in evidence.steps:
+        together = within(sink.path, step.path) or within(step.path, sink.path)
+        if step.optimizer is None or not since < step.time < sink.time or not together:
+            continue
+        if evidence.exclusive(step, sink):
+            continue
+        stepped = step.optimizer.surely & union(s.feeds for s in evidence.backwards if s.time < step.time)
+        for node in _graph(sink):
+            changed = union(each.alias for each in _saved(node)) & stepped if since < node.born < step.time else 0
+            if changed:
+                who = names.phrase(evidence.trace, changed)
+                message = f"this step changes {who} in place, and a later backward pass needs the old values"
+                related = [("computed with the old values", node.site), ("raises", sink.site)]
+                yield Diagnosis("GRD311", step.site, message, "steps too early", changed, related, about_victims=False)
 
 
 def written_in_place(evidence: Evidence) -> Iterator[Diagnosis]:

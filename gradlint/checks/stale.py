@@ -55,14 +55,17 @@ def _boundary(loss: Tensor, time: int, leaves: int) -> Iterator[Tensor]:
             yield node
         elif node.op == "either":
             stack += node.parents if all(each.born < time and each.live for each in node.parents) else _new(node, time)
-        elif node.op == "unknown" and all(each.born < time for each in node.parents if each.live and not each.alias):
-            continue  # It may be what detaches them.
+        elif node.op == "unknown" and not any(each.op == "leaf" for each in node.parents):
+            # Unless it is a model, it may be what detaches them.
+            stack += (each for each in node.parents if each.op in ("layer", "loss") and each.born > time)
         elif not _is_comparison(node, time):
             stack += node.parents
 
 
 def _new(node: Tensor, time: int) -> list[Tensor]:
     """Of alternatives, an old one may be the one that never happens."""
+    if any(not each.live and each.op in ("cut", "detached") for each in node.parents):
+        return []
     return [each for each in node.parents if each.born > time]
 
 
@@ -107,12 +110,12 @@ def _outside_the_loss(evidence: Evidence) -> Iterator[Diagnosis]:
     stepped = union(step.leaves for step in evidence.steps) & evidence.fed
     for use in evidence.trace.late_uses:
         living = [parent for parent in use.parents if parent.live & stepped]
-        if len(living) == 1 and use.op not in (*_HOLDS_OPERANDS, "clone", "sums", "reductions", "sub", *_UNSURE):
-            node = living[0]
-            is_set_up = node.born < start and node.stores and len(use.parents) > 1
+        if len(living) > 1 or len(use.parents) < 2 or use.op in (*_HOLDS_OPERANDS, "reductions", "sub", *_UNSURE):
+            continue
+        for node in living:
+            is_set_up = node.stores and evidence.trace.stored[_store(node).site] < start
             if is_set_up and _of_parameters_alone(node) and (leaves := copied(node, stepped)):
-                if evidence.trace.stored[_store(node).site] < start:
-                    yield from _report(evidence, node, leaves, use.site, None)
+                yield from _report(evidence, node, leaves, use.site, None)
 
 
 def _store(node: Tensor) -> Store:

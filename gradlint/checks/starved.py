@@ -8,6 +8,7 @@ from dataclasses import replace
 from gradlint.checks.blame import ON_PURPOSE, WRITES, blame, first_cut
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union
+from gradlint.flow import contents
 from gradlint.flow.trace import Sink
 from gradlint.flow.values import DEEPCOPY, SECOND_ORDER, Cut, Instance, Leaf, Site
 
@@ -20,7 +21,7 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
     causes: dict[Site, tuple[Cut, Sink, int]] = {}
     for sink in evidence.sinks:
         while (cut := first_cut(evidence, sink.loss, hungry & evidence.applied(sink), sink)) is not None:
-            victims = union(leaf.bit for leaf in trace.members(cut.leaves & hungry) if _suffers(leaf, cut, sink))
+            victims = cut.leaves & hungry if _suffers(evidence, cut, sink) else 0
             hungry &= ~cut.leaves
             first, at, earlier = causes.get(cut.site, (cut, sink, 0))
             causes[cut.site] = first, at, earlier | victims
@@ -37,22 +38,24 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
 def _meant_to_train(evidence: Evidence) -> int:
     trace = evidence.trace
     if trace.subject is not None and not evidence.backwards:
-        return evidence.where(lambda leaf: leaf.in_init and leaf.kind in ("layer", "parameter") and not leaf.copied)
+        return contents.registered(trace.subject) & evidence.where(lambda leaf: leaf.in_init and not leaf.copied)
     surely = union(optimizer.surely for optimizer in trace.optimizers)
     phantoms = evidence.held & evidence.where(lambda leaf: leaf.kind == "phantom")
     asked = evidence.where(lambda leaf: leaf.wanted and (leaf.owner is None or not trace.optimizers) and not leaf.loops)
     unseen = 0
     if any(optimizer.site is None for optimizer in trace.optimizers):
-        unseen = evidence.where(lambda leaf: leaf.kind == "parameter" and leaf.in_init and not leaf.copied)
+        unseen = evidence.where(lambda leaf: leaf.kind == "parameter" and leaf.owner and not leaf.copied)
     return surely | (evidence.held & ~phantoms & evidence.where(lambda leaf: not _pretrained(leaf))) | asked | unseen
 
 
-def _suffers(leaf: Leaf, cut: Cut, sink: Sink) -> bool:
+def _suffers(evidence: Evidence, cut: Cut, sink: Sink) -> bool:
     """Without an optimizer in sight, a layer behind a detach is more likely frozen on purpose than not."""
     if sink.certain:
         return True
     if cut.rule in ON_PURPOSE:
-        return leaf.kind == "parameter" and cut.source.op != "layer"
+        together = [each for each in evidence.trace.cuts if each is cut or (cut.region and each.region == cut.region)]
+        stopped = evidence.trace.members(union(each.leaves for each in together))
+        return all(each.kind == "parameter" or not each.proven for each in stopped)
     return cut.rule != "GRD306" or cut.how == "sample()"
 
 

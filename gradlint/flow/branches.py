@@ -60,7 +60,7 @@ def join(run: Run, values: Iterable[Value]) -> Value:
     found.pop(MISSING, None)
     if len(found) < 2:
         return found.popitem()[1] if found else Unknown()
-    run.fuel -= len(found) // 8
+    run.spend(len(found) // 8)
     plain = [value for value in found.values() if type(value) in _PLAIN]
     others = [value for value in found.values() if type(value) not in _PLAIN]
     if len(plain) > 1:

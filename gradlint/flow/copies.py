@@ -89,7 +89,8 @@ class Copier:
         leaf.requires_grad, leaf.doubtful, leaf.proven = original.requires_grad, original.doubtful, original.proven
         leaf.loaded = original.loaded
         # Layers that are cloned while a model is built are layers like any other.
-        leaf.copied = run.building is None or not run.building.is_module or original.born < run.building.born
+        builder = run.building if run.building is not None and run.building.is_module else None
+        leaf.copied = builder is None or not run.loops or run.loops[-1].loop_began < builder.born
         if original.requires_grad and original.proven and leaf.copied:
             if self.cut is None:
                 source = Tensor("gather", (), 0, 0, Kind.MAYBE, self.site, run.clock)

@@ -16,9 +16,7 @@ from gradlint.flow.values import Class, Const, Instance, Scope, Site, Unknown, V
 from gradlint.source import ir
 
 _SCRIPT_FUEL, _THOROUGH_FUEL, _QUICK_FUEL = 100_000, 30_000, 3_000  # statements
-_TRAINING = re.compile(
-    r"(?:\b|_)(?:backward|epochs?|fit|learn|loss|main|optim|run|solve|step|torch|train|update)", re.I
-)
+_TRAINING = re.compile(r"(?:\b|_)(?:backward|epoch|fit|grad\b|learn|main\b|optim|run\b|solve|step|train)", re.I)
 _DIFFERENTIATES = frozenset({"backward", "manual_backward"})
 _MAIN = frozenset({"__init__", "forward", *FRAMEWORKS["returns"]})
 _CUTS = frozenset(
@@ -71,32 +69,20 @@ def entries(file: File) -> Iterator[Entry]:
 
 
 def _is_script(file: File) -> bool:
-    """Whether the top level does work that may be training, rather than define things."""
-    words = set(file.module.words)
-    if words & _DIFFERENTIATES:
+    """Whether the top level may train, rather than only define things."""
+    words = file.module.words
+    if _TRAINING.search(" ".join(words)):
         return True
-    for statement in file.module.body:
-        match statement:
-            case ir.If(arms=((ir.Compare(left=ir.Name(name="__name__")), _), *_)):
-                return True
-            case ir.Evaluate(value=ir.Call(callee=callee)) | ir.Assign(value=ir.Call(callee=callee)):
-                local = file.bindings.get(getattr(callee, "name", ""), [None])[-1]
-                words |= local.words if isinstance(local, ir.Function | ir.Class) else set()
+    if any(type(each) is ir.If and _is_main_guard(each.arms[0][0]) for each in file.module.body):
+        return True
+    used = [file.bindings[word][-1] for word in words if word in file.bindings]
     works = any(isinstance(each, ir.Evaluate | ir.For | ir.While | ir.With) for each in file.module.body)
-    return bool(_TRAINING.search(" ".join(words if works else words & _DIFFERENTIATES))) or _calls_trainer(file)
+    signs = _DIFFERENTIATES | {"step", "optim", "fit", "train"} if works else _DIFFERENTIATES
+    return any(isinstance(each, ir.Function | ir.Class) and each.words & signs for each in used)
 
 
-def _calls_trainer(file: File) -> bool:
-    """As in `history = train(model)`."""
-    for statement in file.module.body:
-        match statement:
-            case ir.Assign(value=ir.Call(callee=ir.Name(name=name) | ir.Attribute(name=name))) if _TRAINING.search(
-                name
-            ):
-                return True
-            case ir.Assign(value=ir.Comprehension() | ir.Call()) if "torch" in file.module.words:
-                return True
-    return False
+def _is_main_guard(test: ir.Expr) -> bool:
+    return type(test) is ir.Compare and any(getattr(side, "name", "") == "__name__" for side in (test.left, test.right))
 
 
 def _may_matter(node: ir.Function) -> bool:

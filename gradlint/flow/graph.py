@@ -59,11 +59,13 @@ def operands(run: Run, values: Iterable[Value], depth: int = 0) -> list[Tensor]:
         elif type(value) is Const or depth > _DEEPEST:
             continue
         elif type(value) is Sequence:
+            run.spend(len(value.items.values) // 4)
             found += operands(run, value.items.values, depth + 1)
         elif type(value) is Dictionary or (type(value) is Instance and not value.is_module and depth < 2):
-            run.fuel -= len(value.slots) // 4
+            run.spend(len(value.slots) // 4)
             found += operands(run, value.slots.values(), depth + 1)
         elif type(value) is Union:
+            run.spend(len(value.options) // 2)
             found.append(either(run, [node_of_parts(run, option, depth + 1) for option in value.options]))
     return found
 
@@ -177,6 +179,7 @@ def phantom(run: Run, unknown: Unknown) -> Leaf:
 
 
 def current(run: Run, leaves: int) -> list[Tensor]:
+    run.spend(leaves.bit_count() // 16)
     return [leaf.tensor.now or leaf.tensor for leaf in run.trace.members(leaves)]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradlint.flow import branches, containers, expressions, statements
-from gradlint.flow.run import Exit, OutOfFuel, Run
+from gradlint.flow.run import Exit, Run
 from gradlint.flow.values import (
     NONE,
     Dictionary,
@@ -33,8 +33,7 @@ def iterate(run: Run, items: Items, body: Body) -> tuple[Exit, bool]:
     ending, done = Exit.NORMAL, 0
     try:
         while queue and ending < Exit.BREAK:
-            if run.fuel < 0:
-                raise OutOfFuel
+            run.spend(1)
             fuel, sinks = run.fuel, len(run.trace.sinks)
             run.loops = (*outer[0], Iteration(began, run.tick()))
             run.widening = outer[1] if exact else run.clock
@@ -155,7 +154,6 @@ def comprehension(run: Run, node: ir.Comprehension) -> Value:
         current = node.clauses[index]
 
         def body(item: Value) -> Exit:
-            run.fuel -= 1
             statements.assign(run, current.target, item)
             tests = []
             for test in current.tests:

@@ -198,6 +198,8 @@ def method(run: Run, unknown: Unknown, name: str, call: Call) -> Value:
         return training.unknown_step(run, unknown, call)
     if name == "zero_grad":
         return NONE
+    if name == "step" and not any(node.live for node in graph.operands(run, call.values)):
+        return Unknown()  # What an environment answers to an action is data.
     if name in _MODEL_METHODS or (name == "state_dict" and root.leaf is not None):
         return modules.shared_method(run, unknown, name, call)
     if name == "requires_grad_":

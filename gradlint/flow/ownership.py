@@ -33,7 +33,7 @@ def name(run: Run, value: Value, variable: str) -> None:
             value.name = variable
     elif type(value) is Sequence:
         note_store(run, value, variable, None)
-    if named is not None and named.owner is None and (not named.name or len(run.stack) < named.depth):
+    if named is not None and not _is_kept(named) and (not named.name or len(run.stack) < named.depth):
         named.name, named.depth = variable, len(run.stack)
 
 
@@ -44,7 +44,7 @@ def adopt(value: Value, owner: Instance, attribute: str, depth: int = 0) -> None
             value.owner = (owner, attribute)
     elif type(value) is Tensor:
         leaf = (value.now or value).leaf
-        if leaf is not None and leaf.owner is None:
+        if leaf is not None and not _is_kept(leaf):
             leaf.owner = (owner, attribute)
         for parent in value.parents if value.op == "either" and depth < 3 else ():
             adopt(parent, owner, attribute, depth + 1)
@@ -56,6 +56,14 @@ def adopt(value: Value, owner: Instance, attribute: str, depth: int = 0) -> None
             value.owner = (owner, attribute)
         for part in contents.parts(value):
             adopt(part, owner, attribute if type(value) is Union else f"{attribute}.*", depth + 1)
+
+
+def _is_kept(part: Instance | Leaf) -> bool:
+    """The weight in `nn.Linear(2, 3).weight` is not kept by its layer."""
+    if part.owner is None:
+        return False
+    owner = part.owner[0]
+    return type(part) is Instance or owner.cls is not None or bool(owner.name) or owner.owner is not None
 
 
 def _owns(instance: Instance, other: Instance) -> bool:

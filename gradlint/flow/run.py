@@ -120,6 +120,11 @@ class Run:
         self.clock += 1
         return self.clock
 
+    def spend(self, fuel: int) -> None:
+        self.fuel -= fuel
+        if self.fuel < 0:
+            raise OutOfFuel
+
     def site(self, node: ir.Spanned) -> Site:
         return Site(self.frame.scope.file, node.start, node.end)
 

@@ -98,6 +98,8 @@ def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site
                 _give(run, optimizer, option, False, site)
         case Dictionary():
             _give(run, optimizer, value.slots.get("params") or value.slots.get(ANY_KEY) or Unknown(), surely, site)
+        case Sequence() if is_true(value.slots.get(SPENT)) and value in optimizer.given:
+            pass
         case Sequence() if is_true(value.slots.get(SPENT)):
             lost = 0
             for node in graph.operands(run, value.items.values):
@@ -105,6 +107,7 @@ def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site
             if lost > OUTSIDE:
                 run.trace.spent.append(Spent(lost, value.site, optimizer))
         case Sequence() | Instance():
+            optimizer.given.add(value)
             for item in containers.consume(run, value, site).values:
                 _give(run, optimizer, item, surely, site)
         case Tensor():

@@ -354,6 +354,7 @@ class Optimizer(Value):
     exact: bool = True  # it holds nothing else
     escaped: bool = False  # code that cannot be seen may step it
     label: str = "optimizer"
+    given: set[Value] = field(default_factory=set)  # alternatives may share an iterator
 
 
 @dataclass(slots=True, eq=False)

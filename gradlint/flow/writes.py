@@ -28,16 +28,22 @@ def in_place(run: Run, handle: Tensor, name: str, sources: list[Tensor], site: S
             run.trace.set_by_hand |= differentiated.alias or differentiated.live
         return handle
     untracked = _through_data(handle) or run.region is not None
+    how = "a write under no_grad" if run.region and not _through_data(handle) else "a write through .data"
     if handle.alias and (untracked or node.live):
-        how = "a write under no_grad" if run.region and not _through_data(handle) else "a write through .data"
         keeps = name not in TORCH["overwrites"] or handle.op == "view"
         write(run, handle.alias, sources, "GRD101", how, site, keeps=keeps)
         return handle
     old = base.now or base
     if untracked:
-        dropped = _drop_history(run, sources, 0, "GRD101", "a write that autograd does not see", site, base)
+        if run.region is None:
+            dropped = _drop_history(run, sources, 0, "GRD101", how, site, base)
+        else:
+            dropped = graph.derive(run, "op", sources, site).cuts
         base.now = Tensor("write", (old,), old.live, old.cuts | dropped, old.kind, old.site, old.born)
-        if handle is not base:
+        if run.region is None:
+            # Autograd does record the write, but only for the detached tensor.
+            handle.now = graph.derive(run, "op", [node, *sources], site)
+        elif handle is not base:
             handle.now = Tensor("write", (node,), node.live, node.cuts | dropped, node.kind, node.site, node.born)
         return handle
     if old.live > OUTSIDE:
