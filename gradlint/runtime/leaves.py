@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from gradlint.runtime import private
-from gradlint.runtime.frames import Call, Site, stack, variables
+from gradlint.runtime.frames import Call, stack, variables
 from gradlint.runtime.ledger import Leaf, Maker
 from gradlint.runtime.lineage import Inputs, Lineage
 from gradlint.runtime.operations import Operation
-from gradlint.runtime.syntax import Syntax, callee
+from gradlint.runtime.syntax import Syntax, flag_set_by
 from gradlint.runtime.values import next_serial
 from gradlint.runtime.writes import Writes
 
@@ -129,13 +129,7 @@ class Leaves:
                 body = getattr(self.syntax.file(call.filename).parents.get(statement), "body", [])
         else:
             body = statement.body if isinstance(statement, ast.For) else []
-        for inner in body:
-            match inner:
-                case ast.Assign(targets=[ast.Attribute(attr="requires_grad")]):
-                    return inner.value
-                case ast.Expr(value=ast.Call() as setter) if callee(setter) == "requires_grad_":
-                    return next(iter([*setter.args, *(k.value for k in setter.keywords)]), ast.Constant(True))
-        return None
+        return next(filter(None, map(flag_set_by, body)), None)
 
     def attached(self, module: torch.nn.Module, name: str, member: Any) -> None:
         """`member`, a parameter or a module, is about to become `module.name`."""

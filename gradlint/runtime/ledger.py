@@ -74,6 +74,7 @@ class Leaf:
     norm: float | None = None
     finite: bool = True  # the latest gradient was
     frozen_at: Site | None = None
+    initialised_at: Site | None = None
     frozen_when: int = 0  # the serial of that moment
     thawed_at: tuple[Site, int] | None = None  # with the serial of that moment
     passed_over: Site | None = None  # where code that meant to unfreeze it skipped it
@@ -109,7 +110,7 @@ class OptimizerSite:
     alive: int = 0  # how many of them there are now
     held: int = 0  # by the latest build
     ever_held: int = 0
-    empty_group: bool = False
+    groups: tuple[int, ...] = ()
     steps: int = 0
     fed_steps: int = 0  # steps at which some gradient was there
     frozen_steps: int = 0  # the latest steps in a row at which all that it holds was frozen
@@ -156,6 +157,7 @@ class Ledger:
         self.backward_passes = 0
         self.changed = True  # trainables were made or moved since the latest search for names
         self.reached: dict[CutSite, int] = {}  # cuts upstream of a loss, and the trainables behind them
+        self.last_reached = 0  # the trainables behind the latest loss
         self.reached_scalars = 0  # the sites whose one-element results were part of a loss
         self.scale = 1.0  # GradScaler's factor on the loss in hand
         # Sets of trainables.
@@ -275,6 +277,7 @@ class Ledger:
         (self._first if len(self._first) < KEPT_PASSES else self._latest).append(one)
         self.connected |= one.root.live & one.wanted
         self.reach(one.root, one.wanted)
+        self.last_reached = one.root.live
         previous = self._last_pass.get(one.site, -1)
         self._last_pass[one.site] = self.tick
         if (taint := one.root.taint) is None:
@@ -412,7 +415,7 @@ class Ledger:
     def hold(self, optimizer: torch.optim.Optimizer) -> OptimizerSite:
         record = self.optimizer(optimizer)
         groups = [self.mask(group["params"]) for group in optimizer.param_groups]
-        record.held, record.empty_group = union(groups), 0 in groups
+        record.held, record.groups = union(groups), tuple(groups)
         record.ever_held |= record.held
         self.held |= record.held
         return record

@@ -221,7 +221,7 @@ class Lineage:
     def derive(self, operation: Operation, inputs: Inputs, others: list[Any], site: Site) -> Value:
         mixture = DATA if operation.takes_data else PURE
         if others and not mixture and any(isinstance(other, Tensor) and other.numel() > 1 for other in others):
-            mixture = CONSTANTS
+            mixture = DATA if operation.name in PRODUCTS else CONSTANTS
         made = self.combine(inputs, site, mixture)
         made.lossy = operation.lossy
         made.cloned = operation.name == "clone" or (inputs[0][1].cloned and all(value.cloned for _, value in inputs))
@@ -271,6 +271,7 @@ class Lineage:
         # The logged value of the last step's loss is as old as that loss.
         tick = inputs[0][1].tick if cut.kind in ("detach", "escape") and not inputs[0][1].is_leaf else made.tick
         dead = Value(0, after_cut(made.taint, cut, made.live, tick), cut.site, made.tick, made.mixture)
+        cut.scalars |= made.scalars
         dead.lossy, dead.second_order = made.lossy, made.second_order
         if len(inputs) == 1 and cut.kind in ("detach", "escape", "tensor"):
             source = inputs[0][1]
@@ -328,6 +329,8 @@ def _note_fate(operation: Operation, inputs: Inputs, made: Value) -> None:
     for cut in made.last:
         if cut.kind == "gradient":
             cut.deliberate |= operation.name in LAYERS or operation.name in PRODUCTS
+            if made.live and (operation.linearity in ("add", "subtract") or operation.takes_data):
+                cut.added |= any(cut in value.last and not value.live for _, value in inputs)
         elif cut.kind == "sample":
             drawn = any(cut in value.last and not value.live for _, value in inputs)
             cut.deliberate |= drawn and bool(made.live & cut.sources)

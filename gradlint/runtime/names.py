@@ -99,7 +99,7 @@ class Names:
         modules: list[tuple[nn.Module, _Place]] = [(model, _Place(name)) for name, model in self.adopted.items()]
         while roots:
             thing, place = roots.popleft()
-            if isinstance(thing, nn.Module):
+            if _is(thing, nn.Module):
                 modules.append((thing, place))
             else:
                 roots += self._inside(thing, place, search)
@@ -125,13 +125,13 @@ class Names:
 
     def _inside(self, thing: Any, place: _Place, search: _Search) -> list[tuple[Any, _Place]]:
         """Notes a tensor, and answers what anything else holds."""
-        if isinstance(thing, Tensor):
+        if _is(thing, Tensor):
             self._tensor(thing, place, search, registered=False)
             return []
-        if isinstance(thing, _DULL) or id(thing) in search.seen or place.depth >= DEEPEST or search.budget <= 0:
+        if _is(thing, _DULL) or id(thing) in search.seen or place.depth >= DEEPEST or search.budget <= 0:
             return []
         search.seen.add(id(thing))
-        if isinstance(thing, dict):
+        if _is(thing, dict):
             items = [
                 (f"[{key!r}]", item) for key, item in islice(dict.items(thing), MOST_ITEMS) if type(key) in (str, int)
             ]
@@ -146,9 +146,7 @@ class Names:
         search.budget -= len(items)
         depth = place.depth + 1
         return [
-            (item, replace(place, path=place.path + step, depth=depth))
-            for step, item in items
-            if not isinstance(item, _DULL)
+            (item, replace(place, path=place.path + step, depth=depth)) for step, item in items if not _is(item, _DULL)
         ]
 
     def _walk(self, root: nn.Module, start: _Place, search: _Search) -> None:
@@ -156,7 +154,7 @@ class Names:
         while registered or loose:
             if not registered:  # only once all that is registered has been found
                 thing, place = loose.popleft()
-                if isinstance(thing, nn.Module):
+                if _is(thing, nn.Module):
                     registered.append((thing, place))
                 else:
                     loose += self._inside(thing, place, search)
@@ -174,9 +172,9 @@ class Names:
                 if parameter is not None:
                     self._tensor(parameter, self._member(place, module, name), search, registered=True)
             for name, thing in [*buffers.items(), *vars(module).items()]:
-                if name not in _INTERNALS and not isinstance(thing, _DULL):
+                if name not in _INTERNALS and not _is(thing, _DULL):
                     inner = self._member(place, module, name)
-                    kind = "tensor" if isinstance(thing, Tensor) else type(thing).__name__
+                    kind = "tensor" if _is(thing, Tensor) else type(thing).__name__
                     loose.append(
                         (thing, replace(inner, depth=1, hidden=place.hidden or Hidden(name, kind, inner.stored)))
                     )
@@ -252,6 +250,11 @@ def _made_together(leaf: Leaf, value: Value, place: _Place) -> bool:
     if leaf.maker not in ("user", "marked") or leaf.loaded or not (leaf.site and leaf.site.calls and value.site):
         return False
     return leaf.uses == 1 and value.tick == leaf.born and value.site.calls[1:] == leaf.site.calls[1:]
+
+
+def _is(thing: object, kinds: Any) -> bool:
+    """Unlike `isinstance`, it does not wake a proxy by asking for its `__class__`."""
+    return issubclass(type(thing), kinds)
 
 
 def _size(module: nn.Module) -> int:

@@ -118,5 +118,6 @@ class Passes:
             lineage.attach(grad, value)
         elif not record.creates_graph:
             cut = lineage.cut_site(record.site, "gradient", "GRD307", "autograd.grad", root.live)
-            cut.of_input = leaf is not None and not leaf.is_parameter and not self.ledger.held & leaf.bit
+            is_input = leaf is not None and not leaf.is_parameter and not self.ledger.held & leaf.bit
+            cut.of_input = is_input and not root.lossy  # the gradient of a loss is a direction, as in an attack
             lineage.remember(grad, Value(0, after_cut(root.taint, cut, root.live, tick), record.site, tick, DATA))

@@ -209,6 +209,16 @@ def attributes_stored(statement: ast.AST | None) -> list[str]:
     return [target.attr for target in stored if isinstance(target, ast.Attribute)]
 
 
+def flag_set_by(statement: ast.AST) -> ast.expr | None:
+    """The `x` of `p.requires_grad = x` or `p.requires_grad_(x)`."""
+    match statement:
+        case ast.Assign(targets=[ast.Attribute(attr="requires_grad")]):
+            return statement.value
+        case ast.Expr(value=ast.Call() as setter) if callee(setter) == "requires_grad_":
+            return next(iter([*setter.args, *(keyword.value for keyword in setter.keywords)]), ast.Constant(True))
+    return None
+
+
 def callee(node: ast.AST | None) -> str:
     """The last name of what is called: `no_grad` for `torch.no_grad()`."""
     match node.func if isinstance(node, ast.Call) else node:

@@ -40,6 +40,7 @@ def follow(
     value = main[1]
     made.terms, made.lossy, made.surrogate = value.terms, value.lossy, value.surrogate
     made.twins = identities(value)
+    made.weighted = linearity == "multiply" and any(type(factor) is float for factor in args)
 
 
 def identities(value: Value) -> tuple[int, ...]:
@@ -54,11 +55,9 @@ def _add(operation: Operation, inputs: list[tuple[Any, Value]], out: Tensor, mad
     values = [value for _, value in inputs]
     made.twins = tuple(serial for value in values[:MOST_TWINS] for serial in identities(value)[:4])
     made.lossy = any(value.lossy for value in values)
+    if out.numel() != 1 and made.taint is None and not any(value.terms for value in values) and not made.lossy:
+        return  # a residual connection
     dead = [(operand, value) for operand, value in inputs if not value.live and value.last]
-    if dead and made.live and operation.linearity != "subtract":
-        for _, value in dead:
-            for cut in value.last:
-                cut.added = True
     if operation.linearity == "join":
         # Item assignment fills a vector of terms one by one, and its first input is that vector.
         parts = inputs[1:] if operation.in_place and len(inputs) > 1 else inputs
@@ -67,7 +66,7 @@ def _add(operation: Operation, inputs: list[tuple[Any, Value]], out: Tensor, mad
         splits = True
     else:
         lossy = made.lossy and all(value.lossy or _is_scalar(operand) for operand, value in dead)
-        splits = lossy and operation.linearity == "add"
+        splits = (lossy and operation.linearity == "add") or all(value.weighted for _, value in dead)
     if not splits:
         return
     terms = [term for value in values for term in terms_of(value)]

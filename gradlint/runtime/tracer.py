@@ -183,6 +183,10 @@ class Tracer:
                 return
             self.writes.note(site, target, old.serial if old else 0)
             unrecorded = private.node_of(target) is None or not torch.is_grad_enabled()
+            is_loss = private.node_of(behind) is not None and behind.numel() == 1
+            if (aliased or unrecorded) and is_loss and operation.linearity in ("add", "subtract"):
+                self._add_unrecorded(behind, sources, site)
+                return
             if aliased or (unrecorded and (id(behind) in self.ledger.by_id or private.node_of(behind) is not None)):
                 how = "through .data" if aliased and torch.is_grad_enabled() else "under no_grad"
                 copies = bool(sources) or any(isinstance(other, Tensor) for other in others)
@@ -194,6 +198,19 @@ class Tracer:
             self._rewrite(operation, sources if overwrites else inputs, others, args, target, site)
 
         return finish
+
+    def _add_unrecorded(self, loss: Tensor, sources: Inputs, site: Site) -> None:
+        """`loss += term` under no_grad, or through `.data`: the value changes and the gradient does not."""
+        lineage, old = self.lineage, self.lineage.value(loss)
+        term = lineage.combine(sources, site)
+        if term.live and torch.is_grad_enabled():
+            term = lineage.sever(term, lineage.cut_site(site, "detach", "GRD304", ".data", term.live), sources)
+        elif term.live:
+            term = lineage.lose(Operation("add_"), sources, loss, term)
+        if old is not None and term.taint is not None:
+            total = old.with_taint(join(old.taint, term.taint))
+            total.terms = (*terms.terms_of(old), term)
+            lineage.attach(loss, total)
 
     def _rewrite(
         self, operation: Operation, inputs: Inputs, others: list[Any], args: Args, target: Tensor, site: Site
@@ -251,9 +268,11 @@ class Tracer:
         if grad is not None:
             self.ledger.consume(leaf.bit, keep=True)
             if grad.grad_fn is None:
-                cut = self.lineage.cut_site(site, "gradient", "GRD307", ".grad", leaf.bit)
+                # The gradient of an input is a function of the network, as a gradient penalty needs it to be.
+                behind = leaf.bit | self.ledger.last_reached * (leaf.as_input and not self.ledger.held & leaf.bit)
+                cut = self.lineage.cut_site(site, "gradient", "GRD307", ".grad", behind)
                 known = self.lineage.plain(grad)
-                taint = join(known and known.taint, after_cut(None, cut, leaf.bit, self.ledger.tick))
+                taint = join(known and known.taint, after_cut(None, cut, behind, self.ledger.tick))
                 made = Value(0, taint, site, self.ledger.tick, DATA)
                 self.lineage.remember(grad, made)
 

@@ -57,7 +57,8 @@ class CutSite:
     had_graph: bool = False  # for a write: the value still had a graph
     second_order: bool = False  # for a write: that graph came from create_graph=True
     blends: bool = False  # for a write: it keeps part of what was there, as a running average does
-    added: bool = False  # its result was added to, or joined with, a live value
+    added: bool = False  # for a gradient: it was added to a live value, or taken from one
+    scalars: int = 0  # the sites of the one-element tensors behind what it cut
     of_input: bool = False  # for a gradient: it was taken with respect to data, as a derivative in an equation is
     deliberate: bool = False  # for a gradient or a sample: what became of it shows that it is meant as a constant
     source_node: Any = None  # these two only while someone draws the graph
@@ -99,7 +100,7 @@ class Taint:
 class Value:
     __slots__ = (
         *("alias", "cloned", "first_use", "is_leaf", "live", "lossy", "mixture", "second_order", "serial"),
-        *("scalars", "site", "surrogate", "taint", "terms", "tick", "twins", "updates_seen"),
+        *("scalars", "site", "surrogate", "taint", "terms", "tick", "twins", "updates_seen", "weighted"),
     )
 
     def __init__(self, live: int, taint: Taint | None, site: Site | None, tick: int, mixture: int) -> None:
@@ -115,6 +116,7 @@ class Value:
         self.scalars = 0  # the sites, a bit for each, of the one-element tensors on its live paths
         self.second_order = False
         self.lossy = False  # looks like a loss: made by a loss function, a square or a norm
+        self.weighted = False  # the last thing done to it was to multiply it by a number, as to a term of a loss
         self.terms: tuple[Value, ...] | None = None  # the addends, if it is a sum
         self.twins: tuple[int, ...] = ()  # the serials of the values that it is a linear function of
         self.surrogate = False  # `x - x.detach()`: all gradient and no value
@@ -126,7 +128,7 @@ class Value:
         copy.serial, copy.cloned, copy.first_use, copy.is_leaf = self.serial, self.cloned, self.first_use, self.is_leaf
         copy.scalars, copy.second_order, copy.lossy = self.scalars, self.second_order, self.lossy
         copy.terms, copy.twins, copy.surrogate = self.terms, self.twins, self.surrogate
-        copy.alias, copy.updates_seen = self.alias, self.updates_seen
+        copy.alias, copy.updates_seen, copy.weighted = self.alias, self.updates_seen, self.weighted
         return copy
 
     @property

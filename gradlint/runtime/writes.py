@@ -65,6 +65,7 @@ class Writes:
         leaf = ledger.by_id.get(id(target)) if private.node_of(target) is None else None
         old = lineage.value(target)
         if leaf is not None:
+            leaf.initialised_at = leaf.initialised_at if leaf.uses else site
             self._note_leaf(leaf, made, copies, restores="load_state_dict" in route.functions and not made.taint)
         rule, spelling = next((_BY_CALLER[f] for f in route.functions if f in _BY_CALLER), ("GRD101", spelling))
         own = leaf.bit if leaf else old.live if old else 0

@@ -131,7 +131,7 @@ def test_lora_under_a_reentrant_checkpoint_with_frozen_embeddings():
     def prepare(model):
         model = with_lora(model)
         model.gradient_checkpointing_enable({"use_reentrant": True})
-        model.disable_input_require_grads()
+        model.get_input_embeddings()._forward_hooks.clear()  # newer versions guard against this very bug
         model.lm_head.requires_grad_()
         return model
 

@@ -52,6 +52,11 @@ class Case:
         self.blamed_cuts: set[CutSite] = set()
         self.allowed = self.where(lambda leaf: is_allowed(names.of(leaf), allow)) if allow else 0
 
+    @cached_property
+    def filenames(self) -> set[str]:
+        """The user's files that ran."""
+        return {call.filename for site in self.lineage.sites for call in site.calls}
+
     # Sets of trainables.
 
     def where(self, test: Callable[[Leaf], object], among: int = -1) -> int:

@@ -7,9 +7,9 @@ import traceback
 
 from gradlint.runtime.frames import Site
 from gradlint.runtime.ledger import Pass
-from gradlint.runtime.values import union
+from gradlint.runtime.values import Value, union
 from gradlint.runtime.verdicts import dropped, frozen, stale, starved, unapplied
-from gradlint.runtime.verdicts.case import Case, Failure, Refusal
+from gradlint.runtime.verdicts.case import Case, Failure, Refusal, Remark
 from gradlint.runtime.verdicts.cuts import blame_starved, suspicion
 
 _CHANGED = re.compile(r"\[\S+ \[([\d, ]*)\]\].*? is at version (\d+); expected version (\d+)", re.DOTALL)
@@ -45,6 +45,9 @@ def follows_from_findings(case: Case, error: BaseException) -> bool:
         return False
     if wrapped := case.open(case.where(lambda leaf: leaf.wrapped and not value.is_leaf, value.live)):
         unapplied.non_leaf(case, wrapped, "its .grad is None")
+    elif not value.is_leaf and case.open(value.live):
+        help = "update it in place under torch.no_grad(), as in `w -= lr * w.grad`, or read `.grad` of the trainable itself"
+        _computed(case, value, "the code reads `.grad` of", ("its .grad is None", site), help)
     elif value.is_leaf and case.passes:
         blame_starved(case, case.open(value.live), dict(case.ledger.reached), "starves", case.passes[-1].site)
     names = set(case.victims(value.live))
@@ -187,17 +190,22 @@ def _non_leaf(case: Case, refusal: Refusal) -> None:
         if case.open(value.live) and case.where(lambda leaf: leaf.uses == 1, value.live) == value.live:
             unapplied.non_leaf(case, value.live, "the optimizer refused it", site)
         elif case.open(value.live):
-            case.report(
-                "GRD401",
-                "error",
-                value.live,
-                value.site or site,
-                f"the optimizer is given a tensor that is computed from {case.subject(value.live)}, and not a leaf",
-                label="this gives a computed tensor",
-                related=[("the optimizer refuses it", site)],
-                help="give the optimizer the trainable itself, or start a new one with `.detach().clone().requires_grad_()`",
-                status="not-updated",
-            )
+            help = "give it the trainable itself, or start a new one with `.detach().clone().requires_grad_()`"
+            _computed(case, value, "the optimizer is given", ("the optimizer refuses it", site), help)
+
+
+def _computed(case: Case, value: Value, what: str, failure: Remark, help: str) -> None:
+    case.report(
+        "GRD401",
+        "error",
+        value.live,
+        value.site,
+        f"{what} a tensor that is computed from {case.subject(value.live)}, and is not a leaf",
+        label="this gives a computed tensor",
+        related=[failure],
+        help=help,
+        status="not-updated",
+    )
 
 
 def _nothing_to_optimize(case: Case, site: Site) -> None:

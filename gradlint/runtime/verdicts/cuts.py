@@ -105,6 +105,10 @@ def is_schedule(test: ast.expr) -> bool:
     return False
 
 
+def is_option(test: ast.expr) -> bool:
+    return is_schedule(test) or bool(_ON_PURPOSE.search(ast.unparse(test).lower()))
+
+
 def doubt_about(case: Case, cut: CutSite) -> str:
     """Why the cut may be meant, whatever it does."""
     if cut.foreign and cut.kind != "checkpoint":
@@ -112,7 +116,7 @@ def doubt_about(case: Case, cut: CutSite) -> str:
     for test in conditions(case, cut.site) if is_explicit(cut) else ():
         if is_schedule(test) and (not case.complete or cut.ticks < case.steps):
             return f"it depends on `{ast.unparse(test)}`, which may change later in the run"
-        if _ON_PURPOSE.search(ast.unparse(test).lower()):
+        if is_option(test) and not is_schedule(test):
             return f"it depends on `{ast.unparse(test)}`, so it may be meant"
     return ""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from gradlint.finding import Location
 from gradlint.runtime.frames import Call, Site
@@ -10,20 +11,41 @@ from gradlint.runtime.syntax import callee, container, reads, targets, within
 from gradlint.runtime.verdicts.case import Case
 from gradlint.runtime.verdicts.cuts import conditions, is_schedule
 
+_FOR_SHOW = re.compile(r"log(?!it|_?p|_?lik)|report|show|display|print|monitor|metric|running|val|stat")
+
 
 def _is_statement(case: Case, call: Call) -> bool:
     node = case.syntax.node(call)
     return node is not None and isinstance(case.syntax.file(call.filename).parents.get(node), ast.Expr)
 
 
+def _is_overwritten(case: Case, call: Call) -> bool:
+    """The next statement that mentions its target assigns it anew."""
+    statement = case.syntax.statement(call)
+    if not isinstance(statement, ast.Assign) or not isinstance(target := statement.targets[0], ast.Name):
+        return False
+    block = getattr(case.syntax.file(call.filename).parents[statement], "body", [])
+    for later in block[block.index(statement) + 1 :] if statement in block and target.id != "_" else ():
+        if reads(later, {target.id}) or isinstance(later, ast.AugAssign):
+            return False
+        if target.id in map(ast.unparse, targets(later)):
+            return True
+    return False
+
+
 def discarded(case: Case) -> None:
     """An expression that stands alone as a statement, although all that it does is give a result."""
     for site in case.lineage.sites:
         victims = site.live & case.meant & ~case.allowed
-        if not victims or not site.calls or not _is_statement(case, site.calls[0]):
+        if not victims or not site.calls:
             continue
         node = case.syntax.node(site.calls[0])
-        if site in case.tracer.functions and callee(node) == "apply":
+        if not _is_statement(case, site.calls[0]):
+            lost = site.scalar_live and site.ticks > 1 and not site.bit & case.ledger.reached_scalars
+            if not lost or not _is_overwritten(case, site.calls[0]):
+                continue
+            what = "this is assigned over before anything reads it"
+        elif site in case.tracer.functions and callee(node) == "apply":
             what = (
                 f"the result of {case.tracer.functions[site][0].__name__}.apply is dropped, so its backward never runs"
             )
@@ -61,7 +83,8 @@ def left_aside(case: Case) -> None:
                 or _is_statement(case, site.calls[0])
             ):
                 continue
-            if any(map(is_schedule, conditions(case, one.site))):
+            name = " ".join(map(ast.unparse, targets(case.syntax.statement(site.calls[0])))).lower()
+            if not name or _FOR_SHOW.search(name) or any(map(is_schedule, conditions(case, one.site))):
                 continue
             victims = victims & ~case.fed or victims
             case.report(
@@ -120,6 +143,7 @@ def explain(case: Case, starved: int, crashed: bool = False) -> None:
 
 
 def _thrown_away(case: Case, site: Site, victims: int) -> Call | None:
+    returned = None
     for call in site.calls:
         statement, scope = case.syntax.statement(call), case.syntax.scope(call)
         if statement is None or scope is None or isinstance(statement, ast.Return):
@@ -127,16 +151,23 @@ def _thrown_away(case: Case, site: Site, victims: int) -> Call | None:
         if _is_statement(case, call):
             return call if call is site.calls[0] and site.ticks > 1 and not site.operation.endswith("_") else None
         found = targets(statement)
-        if len(found) != 1 or not isinstance(found[0], ast.Name) or found[0].id.startswith("_"):
+        name = {target.id for target in found if isinstance(target, ast.Name) and not target.id.startswith("_")}
+        if not name or len(name) < len(found) or (len(name) > 1 and returned is None):
             return None
-        name = {found[0].id}
+        if _is_overwritten(case, call):
+            return call
         readers = [n for n in within(scope) if isinstance(n, ast.stmt) and n is not statement and reads(n, name)]
         if any(isinstance(n, ast.If) and is_schedule(n.test) for n in readers):
             return None
         is_term = bool(site.scalar_live & victims)
-        if any(isinstance(n, ast.Return) for n in readers) and is_term:
+        if any(isinstance(n, ast.Return) for n in readers) and is_term and returned is None:
+            returned = call
             continue
-        return call if (is_term or not readers) and not any(map(case.looks_fixed, case.each(victims))) else None
+        return (
+            returned or call
+            if (is_term or not readers) and not any(map(case.looks_fixed, case.each(victims)))
+            else None
+        )
     return None
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import math
 
 from gradlint.finding import Severity
+from gradlint.runtime.syntax import flag_set_by
 from gradlint.runtime.verdicts.case import Case, Remark
+from gradlint.runtime.verdicts.cuts import conditions, is_option
 
 
 def meant_to_train(case: Case) -> None:
@@ -18,8 +21,9 @@ def meant_to_train(case: Case) -> None:
         first = case.each(victims)[0]
         on_module = first.misspelt == "requires_grad"
         why = f"setting `{first.misspelt}` on a {'module' if on_module else 'tensor'} only makes a new attribute"
-        files = {call.filename for site in case.lineage.sites for call in site.calls}
-        blame(case, victims, "error", why, [("this has no effect", case.syntax.of_store(files, first.misspelt))])
+        blame(
+            case, victims, "error", why, [("this has no effect", case.syntax.of_store(case.filenames, first.misspelt))]
+        )
     _forced(case, case.open(frozen))
     for record in case.optimizers:
         never = case.open(frozen & record.held & ~case.ledger.offered) * bool(record.steps)
@@ -38,10 +42,36 @@ def meant_to_train(case: Case) -> None:
                 status="frozen",
             )
         elif record.frozen_steps > 1 and (victims := case.open(frozen & record.held)):
-            sure = case.complete and not record.fed_steps and not any(map(case.looks_fixed, case.each(victims)))
-            sure = sure or not case.updated
+            sure = not case.updated or _is_final(case, victims)
             why = f"the {record.kind} goes on stepping, and all that it holds is frozen"
             blame(case, victims, "error" if sure else "note", why, [("this step changes nothing", record.stepped_at)])
+        for group in record.groups if len(record.groups) > 1 else ():
+            if group and group == case.open(group & never) and _is_final(case, group):
+                why = f"the {record.kind} has a parameter group for {{it}} alone, and nothing unfreezes {{it}}"
+                blame(case, group, "error", why, [("given a group here", record.site)])
+
+
+def _is_final(case: Case, frozen: int) -> bool:
+    """No option or schedule asked for the freeze, and no line of the source could undo it."""
+    leaves = case.each(frozen)
+    site = leaves[0].frozen_at
+    if site is None or any(map(case.looks_fixed, leaves)) or any(is_option(test) for test in conditions(case, site)):
+        return False
+    thawed = {
+        case.syntax.statement(leaf.thawed_at[0].calls[0])
+        for leaf in case.leaves
+        if leaf.thawed_at and leaf.thawed_at[0].calls
+    }
+    for filename in case.filenames:
+        for node in ast.walk(case.syntax.file(filename).tree):
+            flag = flag_set_by(node)
+            if (
+                flag is not None
+                and getattr(flag, "value", None) is not False
+                and not (case.complete and node in thawed)
+            ):
+                return False
+    return True
 
 
 def _forced(case: Case, frozen: int) -> None:

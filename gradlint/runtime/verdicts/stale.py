@@ -7,7 +7,7 @@ import ast
 from gradlint.finding import Location
 from gradlint.runtime.frames import Call, Site
 from gradlint.runtime.ledger import Pass
-from gradlint.runtime.syntax import attributes_stored, container, reads, targets, within
+from gradlint.runtime.syntax import attributes_stored, callee, container, reads, targets, within
 from gradlint.runtime.values import DATA, Reuse
 from gradlint.runtime.verdicts.case import Case, Remark
 
@@ -84,6 +84,8 @@ def _kept_on_module(case: Case, site: Site) -> tuple[Location, str, bool] | None
         node, scope = case.syntax.statement(call), case.syntax.scope(call)
         if node is None or scope is None or isinstance(scope, ast.Module):
             continue
+        if any("cache" in callee(decorator) for decorator in scope.decorator_list):
+            return case.syntax.of_node(call.filename, node), scope.name, True
         names = {ast.unparse(container(target)) for target in targets(node)}
         later = [
             n for n in within(scope) if isinstance(n, ast.stmt) and n.lineno > node.lineno and not hasattr(n, "body")

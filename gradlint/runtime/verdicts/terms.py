@@ -27,13 +27,17 @@ def dead(case: Case) -> None:
     for one in case.passes:
         intended = case.intended(one) & case.meant & one.wanted
         useful = _useful(case, one)
+        alive = union(term.site.bit for term in terms_of(one.root) if term.live and term.site)
         for term in terms_of(one.root) if one.scalar else ():
             cuts = [cut for cut in term.last if term.cuts[cut] & intended]
             if term.live & useful:
                 targets.update(cuts)
                 continue
-            leftovers.update(cut for cut in cuts if cut in one.old_cuts)
-            cuts = [cut for cut in cuts if cut not in one.old_cuts and not _is_bookkeeping(cut, term)]
+            old = one.old_cuts if one.root.live & useful else set()
+            leftovers.update(old.intersection(cuts))
+            cuts = [cut for cut in cuts if cut not in old and not _is_bookkeeping(cut, term)]
+            # `loss - (loss - cap).detach()` changes the value of a live term, and is no term itself.
+            targets.update(cut for cut in cuts if cut.scalars & alive)
             if cuts:
                 cut = min(cuts, key=suspicion)
                 entry = found.setdefault(cut, _Dead())
@@ -106,14 +110,27 @@ def weakened(case: Case) -> None:
             blame(
                 case, cut, victims, "second-order", backward=site, observed="the update was made with create_graph=True"
             )
-        elif cut.had_graph and cut.written and fresh and len(seen) > 1 and not cut.blends and not by_hand:
+        elif (
+            cut.had_graph
+            and cut.written & case.ledger.backed
+            and fresh
+            and len(seen) > 1
+            and not cut.blends
+            and not by_hand
+        ):
             blame(case, cut, victims, "path", backward=site, observed="the weights are written anew for every pass")
-        elif cut.kind == "gradient" and cut.of_input and fresh and not cut.deliberate and not cut.forced_at:
+        elif (
+            cut.kind == "gradient" and cut.of_input and cut.added and fresh and not cut.deliberate and not cut.forced_at
+        ):
             blame(case, cut, victims, "path", backward=site, observed="the derivative goes straight into the loss")
-        elif cut.kind == "sample" and fresh and not cut.deliberate:
+        elif cut.kind == "sample" and fresh and not cut.deliberate and _in_a_misfit(cut, seen[-1]):
             blame(case, cut, victims, "path", backward=site, observed="the loss uses the sample, and not its log_prob")
         elif only := victims & _only_penalised(case, cut, passes):
             blame(case, cut, only, "penalty", backward=site, observed=case.in_every_step("only the penalty's gradient"))
+
+
+def _in_a_misfit(cut: CutSite, one: Pass) -> bool:
+    return any(term.lossy and cut in term.last for term in terms_of(one.root))
 
 
 def _only_penalised(case: Case, cut: CutSite, passes: list[Pass]) -> int:

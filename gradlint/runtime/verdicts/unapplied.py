@@ -8,7 +8,7 @@ import math
 from gradlint.finding import Location, Severity
 from gradlint.runtime.frames import Site
 from gradlint.runtime.ledger import Leaf, OptimizerSite
-from gradlint.runtime.syntax import callee, targets
+from gradlint.runtime.syntax import callee, reads, targets
 from gradlint.runtime.values import union
 from gradlint.runtime.verdicts.case import Case, Remark
 
@@ -100,6 +100,7 @@ def _remade(case: Case, leaf: Leaf) -> bool:
 
 def left_out(case: Case) -> None:
     _dropped_on_rebuild(case)
+    _rebound(case)
     for victims in case.grouped(case.where(lambda leaf: leaf.wrapped, neglected(case)), lambda leaf: leaf.site):
         first = case.each(victims)[0]
         if first.is_parameter or first.family or victims & case.tracer.leaves.asked_of_non_leaves:
@@ -110,6 +111,32 @@ def left_out(case: Case) -> None:
     rest = case.where(lambda leaf: leaf.current and not leaf.hidden and not leaf.wrapped, neglected(case))
     for victims in case.grouped(rest, lambda leaf: leaf.family or leaf):
         _omitted(case, victims)
+
+
+def _rebound(case: Case) -> None:
+    """`p = p - lr * p.grad` gives the name a new tensor, and leaves the trainable as it was."""
+    ledger = case.ledger
+    unmoved = ledger.read & ~(ledger.held | case.updated | ledger.overwritten | ledger.spent)
+    lasting = case.where(lambda leaf: leaf.graded > 1 and leaf.current and leaf.is_parameter, unmoved)
+    for cut in list(case.lineage.cuts.values()):
+        victims = case.open(cut.sources & lasting) if cut.operation == ".grad" and cut.site.calls else 0
+        match victims and case.syntax.statement(cut.site.calls[0]):
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp(left=left)) if reads(left, {name}):
+                who = case.subject(victims)
+                case.report(
+                    "GRD404",
+                    "error",
+                    victims,
+                    case.statement(cut.site),
+                    _unapplied(
+                        case, victims, f"this gives the name `{name}` a new tensor, and the model keeps the old"
+                    ),
+                    label="the result is dropped",
+                    related=[case.origin(victims)],
+                    observed=f"{who} got gradients and did not change",
+                    help=f"update it in place, under torch.no_grad(): `{name} -= ...`",
+                    status="not-updated",
+                )
 
 
 def _is_state(case: Case, leaf: Leaf) -> bool:
@@ -184,7 +211,7 @@ def _builder(case: Case, leaf: Leaf) -> Site | None:
 
 def _dropped_on_rebuild(case: Case) -> None:
     for record in case.optimizers:
-        if not record.empty_group or not record.steps:
+        if 0 not in record.groups or not record.steps:
             continue
         since = [one for one in case.passes if one.tick >= record.built_at and one.intended & record.held]
         now_held = union(other.held for other in case.optimizers if other.alive) | union(one.intended for one in since)
@@ -352,7 +379,7 @@ def _has_step_call(case: Case, record: OptimizerSite) -> bool:
     loads = [n for n in ast.walk(file.tree) if isinstance(getattr(n, "ctx", None), ast.Load) and callee(n) in names]
     is_variable = all(isinstance(t, ast.Name) for t in targets(case.syntax.statement(record.site.calls[0])))
     passed_on = not is_variable or any(not isinstance(file.parents[node], ast.Attribute) for node in loads)
-    for filename in {call.filename for site in case.lineage.sites for call in site.calls}:
+    for filename in case.filenames:
         for node in ast.walk(case.syntax.file(filename).tree):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "step":
                 receiver = callee(node.func.value)

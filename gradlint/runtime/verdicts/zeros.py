@@ -32,6 +32,8 @@ def always_zero(case: Case) -> None:
             help="start it inside the range, or bound it smoothly with sigmoid or softplus",
             status="zero-gradient",
         )
+    if zero & case.claimed:
+        return  # a gate that is shut explains all that lies behind it
     blank = case.open(zero) & case.names.all_zero
     for victims in case.grouped(case.open(zero), lambda leaf: leaf.family):
         matrices = case.where(lambda leaf: len(leaf.shape) > 1, victims & blank)
@@ -39,15 +41,15 @@ def always_zero(case: Case) -> None:
         # A bias before a normalisation, like that of attention's keys, has no effect and is no fault.
         if all(len(leaf.shape) == 1 and case.names.of(leaf).endswith("bias") for leaf in case.each(victims)):
             continue
-        who = case.subject(victims)
+        who, first = case.subject(victims), case.each(matrices if deadlocked else victims)[0]
         why = "weights that all start at zero hold each other there" if deadlocked else "no cause was found"
         case.report(
             "GRD503",
             "error" if deadlocked else "note",
             victims,
-            case.each(matrices if deadlocked else victims)[0].site,
+            first.initialised_at if deadlocked and first.initialised_at else first.site,
             f"the gradient of {who} is exactly zero: {why}",
-            label="made here",
+            label="starts at zero" if deadlocked else "made here",
             related=[("this starts at zero too", leaf.site) for leaf in case.each(matrices)[1:3]],
             observed=observed,
             help="start only one factor of a product at zero, and the others at random" * deadlocked,
