@@ -6,12 +6,12 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from gradlint import catalog
 from gradlint.report import FORMATS
+from gradlint.finding import is_allowed
 from gradlint.source import selection
 from gradlint.source.globs import Glob
 
@@ -83,10 +83,7 @@ class Settings:
         return any(glob.matches(path) for glob in (*self.exclude, *self.extend_exclude))
 
     def allows(self, name: str) -> bool:
-        """Whether the trainable called `name` is meant to get no gradient. `head.*` matches `model.head.bias` too."""
-        parts = name.split(".")
-        tails = [".".join(parts[index:]) for index in range(len(parts))]
-        return any(tail == pattern or fnmatchcase(tail, pattern) for pattern in self.allow for tail in tails)
+        return is_allowed(name, self.allow)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 Severity = Literal["error", "note"]
@@ -132,3 +133,10 @@ class Report:
         from gradlint.report import render_html
 
         return render_html(self)
+
+
+def is_allowed(name: str, patterns: Iterable[str]) -> bool:
+    """Whether the trainable called `name` is meant to get nothing. `head.*` matches `model.head.bias` too."""
+    parts = name.split(".")
+    tails = [".".join(parts[index:]) for index in range(len(parts))]
+    return any(tail == pattern or fnmatchcase(tail, pattern) for pattern in patterns for tail in tails)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gradlint.finding import Finding, Location, Parameter, Related, Status
-from gradlint.runtime.observation import Observation, is_allowed
+from gradlint.finding import Finding, Location, Parameter, Related, Severity, Status, is_allowed
+from gradlint.runtime.observation import Observation
 
 # A trainable that works on one rank works; a fault of any other kind on one rank is a fault.
 _PRECEDENCE: tuple[Status, ...] = (
@@ -72,19 +72,21 @@ def _same_cause(guess: Finding, findings: list[Finding], observation: Observatio
         lambda seen: seen.rule == "GRD501" and _family(guess) == "cut" and cut_here & set(seen.victims),
         lambda seen: _family(seen) == _family(guess) == "update" and made_here & set(seen.victims),
     )
-    return next((index for test in tests for index, seen in enumerate(findings) if test(seen)), None)  # type: ignore[no-untyped-call]
+    return next((index for test in tests for index, seen in enumerate(findings) if test(seen)), None)
 
 
 def _joined(guess: Finding, seen: Finding) -> Finding:
-    severity = "error" if "error" in (guess.severity, seen.severity) else "note"
+    # A cut that the run only notes has a reason to be meant, such as a warm-up, and a second sighting does not undo it.
+    doubted = seen.severity == "note" and _family(seen) == "cut"
+    severity: Severity = "error" if "error" in (guess.severity, seen.severity) and not doubted else "note"
     if seen.rule == "GRD501" and guess.rule != seen.rule:  # the run has the victims, and the analyzer the cause
-        return replace(guess, severity=severity, evidence="both", victims=seen.victims, observed=seen.observed)  # type: ignore[arg-type]
+        return replace(guess, severity=severity, evidence="both", victims=seen.victims, observed=seen.observed)
     agree = _overlap(guess.location, seen.location)
     related = seen.related
     if not agree and not _touches(guess.location, _story(seen)):
         related += (Related(guess.label or "part of the same cause", guess.location),)
     hints = guess.hints if agree and guess.rule == seen.rule else seen.hints
-    return replace(seen, severity=severity, evidence="both", related=related, hints=hints)  # type: ignore[arg-type]
+    return replace(seen, severity=severity, evidence="both", related=related, hints=hints)
 
 
 def _ran(guess: Finding, observation: Observation) -> bool:
@@ -98,30 +100,29 @@ def _is_disproved(guess: Finding, observation: Observation, allow: Sequence[str]
         return False
     if "other-device" in guess.hints and observation.device == "cpu":
         return False
-    healthy = {
-        row.name for row in observation.parameters if row.status in ("trains", "frozen") or is_allowed(row.name, allow)
-    }
+    trained = any(one.optimized for one in observation.trainables)
     if _family(guess) == "update":
-        places = [guess.location, *_story(guess)]
-        for place in places:
-            made = [one for one in observation.trainables if _touches(place, one.places)]
-            if made:
-                return all(
-                    one.optimized or is_allowed(one.name, allow) or one.name in _frozen(observation) for one in made
-                )
-        return any(one.optimized for one in observation.trainables) and guess.rule == "GRD405"
+        if (
+            guess.rule == "GRD404"
+            and guess.severity == "error"
+            and not observation.complete
+            and not observation.findings
+        ):
+            return False  # the optimizer may be built again later, from an iterator that is used up by then
+        # Of a trainable that has not been used yet, the run knows nothing. The others it has judged itself.
+        waiting = {row.name for row in observation.parameters if row.status in ("unused", "no-gradient")}
+        made = {one.name for one in observation.trainables if _touches(guess.location, one.places)}
+        return (trained or bool(observation.findings)) and all(is_allowed(name, allow) for name in made & waiting)
     if _family(guess) == "stale":
-        return observation.steps > 2 and any(one.optimized for one in observation.trainables)
+        return trained and observation.steps > 2
     if guess.rule == "GRD310":
-        return False  # that a term is missing cannot be seen in a run
+        return False  # that a term is missing cannot always be seen in a run
     sightings = [seen for seen in observation.sightings if _touches(guess.location, seen.places)]
-    if guess.rule in _LEAVES_TORCH[1:] and any(not seen.reached_loss for seen in sightings):
-        return all(is_allowed(name, allow) for seen in sightings for name in seen.sources)  # lineage may have lost it
-    return all(seen.reached_loss or set(seen.sources) <= healthy for seen in sightings)
-
-
-def _frozen(observation: Observation) -> set[str]:
-    return {row.name for row in observation.parameters if row.status == "frozen"}
+    lost = [seen for seen in sightings if not seen.reached_loss]
+    if lost == sightings and (guess.rule in _LEAVES_TORCH or not observation.complete):
+        # Lineage may have lost it outside torch, or it joins the loss only later in the run.
+        return all(is_allowed(name, allow) for seen in lost for name in seen.sources)
+    return True
 
 
 def combine(observations: Sequence[Observation]) -> Observation:
@@ -155,5 +156,6 @@ def combine(observations: Sequence[Observation]) -> Observation:
         tuple(dict.fromkeys(one for seen in observations for one in seen.trainables)),
         tuple(dict.fromkeys(one for seen in observations for one in seen.sightings)),
         tuple(dict.fromkeys(place for seen in observations for place in seen.ran)),
+        all(seen.complete for seen in observations),
         any(seen.lost_graph for seen in observations),
     )

@@ -133,7 +133,7 @@ class Escapes:
 
     def _varies(self, site: Site, node: ast.AST) -> bool:
         """`weight * term`, in a loop over terms, may give a tensor for one of them and a number for the next."""
-        loops = []
+        loops: list[ast.For | ast.comprehension] = []
         for above in self.syntax.file(site.calls[0].filename).ancestors(node):
             loops += [above] if isinstance(above, ast.For) else getattr(above, "generators", [])
         names = {name.id for loop in loops for name in ast.walk(loop.target) if isinstance(name, ast.Name)}

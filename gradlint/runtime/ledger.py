@@ -1,4 +1,4 @@
-"""The record of every trainable: where it was made, frozen and handed to an optimizer, and what became of its gradient."""
+"""The record of each trainable: where it was made, frozen and given to an optimizer, and its gradient's fate."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import is_lazy  # type: ignore[attr-defined, unused-ignore]
 
 from gradlint.runtime import private
 from gradlint.runtime.frames import Site
@@ -144,7 +144,7 @@ class Pass:
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    return () if tensor.is_nested or isinstance(tensor, UninitializedTensorMixin) else tuple(tensor.shape)
+    return () if tensor.is_nested or is_lazy(tensor) else tuple(tensor.shape)
 
 
 class Ledger:

@@ -237,9 +237,9 @@ class Lineage:
             self.attach(out, made)
         if made.live and made.site is not None:
             self.note_result(made.site, out, made, operation.name)
-            if operation.linearity == "add" and len(inputs) == 2 and made.scalars & made.site.bit:
-                if all(value.live and value.tick == made.tick and not value.is_leaf for _, value in inputs):
-                    self.sums[made.site] = inputs[0][1], inputs[1][1]
+            adds = operation.linearity == "add" and len(inputs) == 2 and made.scalars & made.site.bit
+            if adds and all(value.live and value.tick == made.tick and not value.is_leaf for _, value in inputs):
+                self.sums[made.site] = inputs[0][1], inputs[1][1]
             if self.keep_nodes:
                 for cut in made.last:
                     cut.entry_node = cut.entry_node or out.grad_fn

@@ -56,7 +56,7 @@ class Names:
     def __init__(self, lineage: Lineage, syntax: Syntax) -> None:
         self.lineage, self.ledger, self.sites, self.syntax = lineage, lineage.ledger, lineage.sites, syntax
         self.adopted: dict[str, nn.Module] = {}
-        self.computed: dict[Site, tuple[str, bool]] = {}  # a tensor with a graph: its name, and whether a module has it
+        self.computed: dict[Site, str] = {}  # the names of tensors that have a graph
         self.all_zero = 0  # trainables that had nothing but zeros for a gradient, and hold nothing but zeros
         self._stores: dict[tuple[type, str], Site | None] = {}
         self._searches = 0
@@ -186,7 +186,7 @@ class Names:
         key = type(module), name
         if key not in self._stores:
             call = self.syntax.store_of(type(module), name, lambda code: self.sites.owner(code) == "user")
-            self._stores[key] = call and self.sites.of_calls((call,))
+            self._stores[key] = self.sites.of_calls((call,)) if call else None
         path = f"{place.path}.{name}" if place.path else name
         return _Place(
             path, place.depth, place.family, module, place.hidden, self._stores[key] or place.stored, place.passing
@@ -195,9 +195,8 @@ class Names:
     def _tensor(self, tensor: Tensor, place: _Place, search: _Search, registered: bool) -> None:
         if (node := private.node_of(tensor)) is not None and not registered:
             search.computed.append((place, self.lineage.of_node(node)))
-        elif tensor.requires_grad or isinstance(tensor, nn.Parameter) or id(tensor) in self.ledger.by_id:
-            if registered or private.base_of(tensor) is tensor or id(tensor) in self.ledger.by_id:
-                search.found.setdefault(self.ledger.leaf(tensor), []).append((place, registered))
+        elif registered or id(tensor) in self.ledger.by_id or _is_trainable(tensor):
+            search.found.setdefault(self.ledger.leaf(tensor), []).append((place, registered))
 
     def _settle(self, search: _Search) -> None:
         for leaf in self.ledger.leaves:
@@ -225,7 +224,7 @@ class Names:
             if value.site is None and place.hidden is not None:
                 value.site = place.hidden.site  # made before we looked
             if value.site is not None:
-                self.computed.setdefault(value.site, (place.path, place.hidden is not None))
+                self.computed.setdefault(value.site, place.path)
             if value.live and not value.live & (value.live - 1):
                 [leaf] = self.ledger.each(value.live)
                 if not leaf.current and not leaf.family and _made_together(leaf, value, place):
@@ -250,6 +249,11 @@ def _made_together(leaf: Leaf, value: Value, place: _Place) -> bool:
     if leaf.maker not in ("user", "marked") or leaf.loaded or not (leaf.site and leaf.site.calls and value.site):
         return False
     return leaf.uses == 1 and value.tick == leaf.born and value.site.calls[1:] == leaf.site.calls[1:]
+
+
+def _is_trainable(tensor: Tensor) -> bool:
+    """A view that was made under no_grad claims to require grad."""
+    return isinstance(tensor, nn.Parameter) or (tensor.requires_grad and private.base_of(tensor) is tensor)
 
 
 def _is(thing: object, kinds: Any) -> bool:

@@ -1,13 +1,14 @@
-"""What a run showed, as plain data. Needs no torch, so it can cross from the watched process to the one that reports."""
+"""What a run showed, as plain data. It needs no torch, so it can cross to the process that reports."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 
 from gradlint.finding import Cut, Finding, Location, Parameter, Related
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Observation:
     trainables: tuple[Trainable, ...] = ()
     sightings: tuple[Sighting, ...] = ()
     ran: tuple[Location, ...] = ()  # the user's expressions that were seen at work on tensors
+    complete: bool = False  # the code ran to its end
     lost_graph: bool = False  # the run ended with a loss that does not require grad
 
     def to_json(self) -> dict[str, Any]:
@@ -61,9 +63,10 @@ class Observation:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Observation:
-        return cls(
-            **data
-            | {
+        return _revived(
+            cls,
+            data,
+            {
                 "findings": tuple(map(_finding, data["findings"])),
                 "parameters": tuple(map(_parameter, data["parameters"])),
                 "cuts": tuple(
@@ -76,15 +79,12 @@ class Observation:
                     Sighting(**row | {"places": _places(row), "sources": tuple(row["sources"])})
                     for row in data["sightings"]
                 ),
-            }
+            },
         )
 
 
-def is_allowed(name: str, patterns: Iterable[str]) -> bool:
-    """Whether the trainable called `name` is meant to get nothing. `head.*` matches `model.head.bias` too."""
-    parts = name.split(".")
-    tails = [".".join(parts[index:]) for index in range(len(parts))]
-    return any(tail == pattern or fnmatchcase(tail, pattern) for pattern in patterns for tail in tails)
+def _revived(kind: Callable[..., T], data: dict[str, Any], converted: dict[str, Any]) -> T:
+    return kind(**data | converted)
 
 
 def _places(row: dict[str, Any]) -> tuple[Location, ...]:
@@ -92,17 +92,18 @@ def _places(row: dict[str, Any]) -> tuple[Location, ...]:
 
 
 def _finding(data: dict[str, Any]) -> Finding:
-    return Finding(
-        **data
-        | {
+    return _revived(
+        Finding,
+        data,
+        {
             "location": Location(**data["location"]),
             "victims": tuple(data["victims"]),
             "related": tuple(Related(item["label"], Location(**item["location"])) for item in data["related"]),
             "hints": frozenset(data["hints"]),
-        }
+        },
     )
 
 
 def _parameter(data: dict[str, Any]) -> Parameter:
     blamed = data["blamed"] and Location(**data["blamed"])
-    return Parameter(**data | {"shape": tuple(data["shape"]), "blamed": blamed})
+    return _revived(Parameter, data, {"shape": tuple(data["shape"]), "blamed": blamed})

@@ -169,12 +169,12 @@ class Observer:
             if state.inside is not None:
                 state.inside[0] |= self.safely(self.tracer.trainables_in, args, kwargs) or 0
             return self.run(func, args, kwargs)
-        if state.backward_depth and (not torch.is_grad_enabled() or role in ("alias", "set-requires-grad")):
-            if self.sites.caller() != "user":
-                result = self.run(func, args, kwargs)
-                if role == "alias":
-                    self.safely(self.tracer.carry, args[0], result)
-                return result
+        plumbing = state.backward_depth and (not torch.is_grad_enabled() or role in ("alias", "set-requires-grad"))
+        if plumbing and self.sites.caller() != "user":
+            result = self.run(func, args, kwargs)
+            if role == "alias":
+                self.safely(self.tracer.carry, args[0], result)
+            return result
         if role == "switch":
             if not args[0] and torch.is_grad_enabled():
                 self.lineage.switched_off = self.sites.here()

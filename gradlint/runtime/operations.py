@@ -22,8 +22,8 @@ QUIET = _names("""
     is_contiguous is_floating_point is_complex is_inference is_pinned is_shared is_same_size is_signed has_names
     __len__ __hash__ __bool__ __index__ __dir__ __reduce_ex__ __setstate__ __contains__ __dlpack__ __dlpack_device__
     register_hook register_post_accumulate_grad_hook retain_grad record_stream share_memory_ result_type _is_view
-    backward grad _make_subclass device _has_compatible_shallow_copy_type _record_function_enter_new _record_function_exit
-    _cudnn_rnn_flatten_weight
+    backward grad _make_subclass device _has_compatible_shallow_copy_type _record_function_enter_new
+    _record_function_exit _cudnn_rnn_flatten_weight
 """)
 # They take only shape, type and device from the tensors that they are given.
 TEMPLATES = _names("""
@@ -74,7 +74,8 @@ _LINEAR: dict[Linearity, frozenset[str]] = {
     """),
 }
 _IN_PLACE_OPERATORS = _names("""
-    __setitem__ __iadd__ __isub__ __imul__ __itruediv__ __idiv__ __ifloordiv__ __imod__ __ipow__ __iand__ __ior__ __ixor__
+    __setitem__ __iadd__ __isub__ __imul__ __itruediv__ __idiv__ __ifloordiv__ __imod__ __ipow__ __iand__ __ior__
+    __ixor__
 """)
 _TENSOR_PROPERTIES = _names("T mT H mH real imag")
 _ROLES: dict[str, Role] = {

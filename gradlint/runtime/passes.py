@@ -96,9 +96,10 @@ class Passes:
             self._stamp(record, given, grad)
 
     def overwritten(self, request: Request) -> dict[int, int]:
-        """After a failed pass: the serials of the values around each node whose saved tensors were changed, and its own."""
+        """For each node whose saved tensors were changed: the serials of the values around it, mapped to its own."""
         pending = [root.grad_fn for root in request.roots if isinstance(root, Tensor) and root.grad_fn is not None]
-        seen, serials = set(pending), {}
+        seen = set(pending)
+        serials: dict[int, int] = {}
         while pending:
             node = pending.pop()
             before = [source for source, _ in node.next_functions if source is not None]

@@ -74,9 +74,9 @@ class Slicer:
                 body = next((n.body for n in file.ancestors(node) if isinstance(n, ast.Lambda)), node)
                 yield replace(want, file=file, node=body, candidates=frozenset({site}))
             elif isinstance(scope, Function) and not call.code.co_name.startswith("<"):
-                for node in within(scope):
-                    if isinstance(node, ast.Return | ast.Yield) and node.value is not None:
-                        yield replace(want, file=file, node=node.value, candidates=frozenset({site}))
+                for end in within(scope):
+                    if isinstance(end, ast.Return | ast.Yield) and end.value is not None:
+                        yield replace(want, file=file, node=end.value, candidates=frozenset({site}))
 
     def _sources(self, want: _Want) -> Iterator[_Want]:
         node = want.node

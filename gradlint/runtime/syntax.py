@@ -1,4 +1,4 @@
-"""The source behind a call: its expression, its statement and its location. Uses `ast`, since the child has no libcst."""
+"""The source behind a call: its expression, statement and location. Uses `ast`: the child has no libcst."""
 
 from __future__ import annotations
 
@@ -80,11 +80,11 @@ class Syntax:
 
     def statement(self, call: Call) -> ast.stmt | None:
         node = self.node(call)
-        return node and self.file(call.filename).statement(node)
+        return self.file(call.filename).statement(node) if node else None
 
     def scope(self, call: Call) -> Scope | None:
         node = self.node(call)
-        return node and self.file(call.filename).scope(node)
+        return self.file(call.filename).scope(node) if node else None
 
     def store_of(self, holder: type, attribute: str, is_user: Callable[[CodeType], bool]) -> Call | None:
         """The statement by which the methods of a class give `self.attribute` its value."""
@@ -111,9 +111,9 @@ class Syntax:
         """A statement that may set `attribute` to True."""
         for filename in sorted(filenames):
             for node in ast.walk(self.file(filename).tree):
-                if isinstance(node, ast.Assign) and attribute in attributes_stored(node):
-                    if getattr(node.value, "value", None) is not False:
-                        return self.of_node(filename, node)
+                stores = attribute in attributes_stored(node)
+                if stores and isinstance(node, ast.Assign) and getattr(node.value, "value", None) is not False:
+                    return self.of_node(filename, node)
         return None
 
     def loop_variables(self, code: CodeType) -> set[str]:
@@ -197,7 +197,7 @@ def targets(statement: ast.AST | None) -> list[ast.expr]:
 
 
 def attributes_stored(statement: ast.AST | None) -> list[str]:
-    """The attributes that a statement assigns, or fills: `cache` for `self.cache[key] = x` and `self.cache.append(x)`."""
+    """The attributes that a statement assigns, or fills as `self.cache[key] = x` and `self.cache.append(x)` do."""
     stored = [container(target) for target in targets(statement)]
     match statement:
         case ast.Expr(value=ast.Call(args=[ast.Constant(value=str() as name), *_]) as call) if (

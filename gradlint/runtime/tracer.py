@@ -272,7 +272,7 @@ class Tracer:
                 behind = leaf.bit | self.ledger.last_reached * (leaf.as_input and not self.ledger.held & leaf.bit)
                 cut = self.lineage.cut_site(site, "gradient", "GRD307", ".grad", behind)
                 known = self.lineage.plain(grad)
-                taint = join(known and known.taint, after_cut(None, cut, behind, self.ledger.tick))
+                taint = join(known.taint if known else None, after_cut(None, cut, behind, self.ledger.tick))
                 made = Value(0, taint, site, self.ledger.tick, DATA)
                 self.lineage.remember(grad, made)
 

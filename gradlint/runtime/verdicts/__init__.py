@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradlint.runtime.observation import Observation
-from gradlint.runtime.verdicts import crashes, dropped, frozen, stale, starved, table, terms, unapplied, zeros
+from gradlint.runtime.verdicts import crashes, dropped, frozen, order, stale, starved, table, terms, unapplied, zeros
 from gradlint.runtime.verdicts.case import Case, Failure, Refusal
 
 # The order settles which cause gets a trainable that several could claim.
@@ -15,7 +15,7 @@ _CHECKS = (
     terms.dead,
     terms.weakened,
     stale.used_late,
-    unapplied.misordered,
+    order.misordered,
     unapplied.left_out,
     dropped.discarded,
     dropped.left_aside,
@@ -36,4 +36,4 @@ def judge(
     if error is not None and not explained:
         explained = crashes.follows_from_findings(case, error)
     lost_graph = error is not None and failure is not None and "does not require grad" in failure.message
-    return replace(table.observation(case, explained, notices), lost_graph=lost_graph)
+    return replace(table.observation(case, explained, notices), complete=case.complete, lost_graph=lost_graph)

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gradlint.catalog import rules
-from gradlint.finding import Finding, Location, Related, Severity, Status
+from gradlint.finding import Finding, Location, Related, Severity, Status, is_allowed
 from gradlint.runtime.frames import Site
 from gradlint.runtime.ledger import Leaf, OptimizerSite, Pass
 from gradlint.runtime.names import Names
-from gradlint.runtime.observation import is_allowed
 from gradlint.runtime.syntax import Syntax
 from gradlint.runtime.tracer import Tracer
 from gradlint.runtime.values import CutSite, Value, union
@@ -159,7 +158,7 @@ class Case:
     def origin(self, mask: int) -> Remark:
         """Where the first of these trainables is made, and by what it is trained."""
         leaf, holder = self.each(mask)[0], self.holder(mask)
-        made, built = self.syntax.of_site(leaf.site), holder and self.syntax.of_site(holder.site)
+        made, built = self.syntax.of_site(leaf.site), self.syntax.of_site(holder.site if holder else None)
         if holder is None or made is None or built is None:
             return f"`{self.names.of(leaf)}` is made here", made
         same_file = (made.path, made.cell) == (built.path, built.cell)

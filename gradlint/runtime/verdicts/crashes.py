@@ -46,7 +46,7 @@ def follows_from_findings(case: Case, error: BaseException) -> bool:
     if wrapped := case.open(case.where(lambda leaf: leaf.wrapped and not value.is_leaf, value.live)):
         unapplied.non_leaf(case, wrapped, "its .grad is None")
     elif not value.is_leaf and case.open(value.live):
-        help = "update it in place under torch.no_grad(), as in `w -= lr * w.grad`, or read `.grad` of the trainable itself"
+        help = "update the trainable in place under torch.no_grad(), as in `w -= lr * w.grad`"
         _computed(case, value, "the code reads `.grad` of", ("its .grad is None", site), help)
     elif value.is_leaf and case.passes:
         blame_starved(case, case.open(value.live), dict(case.ledger.reached), "starves", case.passes[-1].site)
@@ -64,11 +64,11 @@ def _chain(error: BaseException | None) -> list[BaseException]:
 
 def _second_backward(case: Case, one: Pass) -> None:
     observed = "backward went through a graph that an earlier pass had freed"
-    if wrapped := case.where(lambda leaf: leaf.wrapped, union(reuse.live for reuse in one.repeated)):
-        # A move saves nothing for backward, so it is to blame only when nothing else is old.
-        if all(reuse.live & wrapped for reuse in one.repeated):
-            unapplied.non_leaf(case, wrapped, observed)
-            return
+    wrapped = case.where(lambda leaf: leaf.wrapped, union(reuse.live for reuse in one.repeated))
+    # A move saves nothing for backward, so it is to blame only when nothing else is old.
+    if wrapped and all(reuse.live & wrapped for reuse in one.repeated):
+        unapplied.non_leaf(case, wrapped, observed)
+        return
     old = [reuse for reuse in one.aged if reuse in one.repeated or reuse in one.carried]
     if old:
         reuse = min(old, key=lambda reuse: (bool(reuse.live & wrapped), reuse.cloned, reuse.site.order))
@@ -85,7 +85,7 @@ def _second_backward(case: Case, one: Pass) -> None:
     entry = shared.first_use if shared and earlier.intended and not victims & earlier.intended else None
     call = entry and stale.shared_frame(entry, earlier.site)
     if earlier.kind == "grad":
-        help = "pass `create_graph=True` to autograd.grad if its result is part of the loss; else run the forward pass again"
+        help = "pass `create_graph=True` if the gradient is part of the loss; otherwise run the forward pass again"
     else:
         help = "detach what the first loss should not train, or add the losses and call backward once"
     case.report(
@@ -96,7 +96,7 @@ def _second_backward(case: Case, one: Pass) -> None:
         f"two backward passes share the graph of {case.subject(victims)}, and the first one frees it",
         label="this takes the graph into the first loss" if call else "this frees the graph",
         related=[
-            ("the shared part", shared and shared.site),
+            ("the shared part", shared.site if shared else None),
             ("the first pass", earlier.site),
             ("this one fails", one.site),
         ],

@@ -20,12 +20,12 @@ Harm = Literal["starves", "term", "penalty", "second-order", "path", "crash", "r
 _SUSPICION = ("checkpoint", "write", "rewrap", "escape", "tensor", "detach", "gradient", "flat", "sample", "discrete")
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 _ON_PURPOSE = re.compile(r"freez|frozen|detach|stop_?grad|fine_?tun|trainable|warm_?up|train_(?!step|loop|epoch|one)")
+_COUNTER = re.compile(r"epoch|step|iter|round|warm|start|\b(i|t|it|e|ep)\b")
 _HELP = {
     "sample()": "draw it with `rsample()`, or train on `log_prob` of the sample as REINFORCE does",
     "all_gather": "put this rank's own tensor back into the gathered list, or use torch.distributed.nn.all_gather",
     "Variable(...)": "use the tensor itself: Variable is no longer needed, and it detaches what it wraps",
-    "copy.deepcopy": "run the model itself on the changed weights with torch.func.functional_call(model, weights, inputs)",
-    "nn.Parameter(...)": "use the computed tensor itself, through torch.func.functional_call or torch.nn.utils.parametrize",
+    "copy.deepcopy": "train the model itself, or run it on changed weights with torch.func.functional_call",
     ".grad": "get the gradients with torch.autograd.grad(..., create_graph=True)",
 }
 
@@ -98,11 +98,9 @@ def conditions(case: Case, site: Site) -> Iterator[ast.expr]:
 
 def is_schedule(test: ast.expr) -> bool:
     """Like `epoch < warmup`: it may well come out the other way later in the run."""
-    for node in ast.walk(test):
-        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE):
-            if re.search(r"epoch|step|iter|round|warm|start|\b(i|t|it|e|ep)\b", ast.unparse(node).lower()):
-                return True
-    return False
+    comparisons = [node for node in ast.walk(test) if isinstance(node, ast.Compare)]
+    orderings = [node for node in comparisons if isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)]
+    return any(_COUNTER.search(ast.unparse(node).lower()) for node in orderings)
 
 
 def is_option(test: ast.expr) -> bool:
@@ -176,7 +174,7 @@ def blame(
     if forced and whole_loss and forced == case.statement(cut.site):
         rule, reason = "GRD309", f"{reason}, and requires_grad=True only silences autograd's error"
     message = {
-        "starves": f"{who} never {who.verb('receives', 'receive')} a gradient",
+        "starves": who.starves,
         "term": f"a term of the loss never trains {who}",
         "penalty": f"{who} {who.verb('learns', 'learn')} from a penalty alone, never from the data",
         "second-order": f"{who} {who.verb('gets', 'get')} no gradient through the inner update",

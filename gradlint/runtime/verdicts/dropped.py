@@ -92,7 +92,7 @@ def left_aside(case: Case) -> None:
                 "error",
                 victims,
                 one.site,
-                f"a term of the loss never trains {case.subject(victims)}: backward is called on a part, not on the sum",
+                f"a term of the loss never trains {case.subject(victims)}: backward is not called on the sum",
                 label="this differentiates only one term",
                 related=[("the term that is left out", lost.site), ("the sum", site)],
                 observed="no backward pass went through the sum",
@@ -111,8 +111,7 @@ def explain(case: Case, starved: int, crashed: bool = False) -> None:
                 "error",
                 victims,
                 place,
-                f"{who} never {who.verb('receives', 'receive')} a gradient: state_dict() gives a new dict, and "
-                "assigning into it does not change the model",
+                f"{who.starves}: state_dict() gives a new dict, and assigning into it does not change the model",
                 label="the model never sees this",
                 related=[
                     case.origin(victims),
@@ -134,7 +133,7 @@ def explain(case: Case, starved: int, crashed: bool = False) -> None:
             "error",
             victims,
             case.syntax.of_call(call),
-            f"{who} never {who.verb('receives', 'receive')} a gradient: {what} computed from {who.it} is dropped",
+            f"{who.starves}: {what} computed from {who.it} is dropped",
             label="this never reaches the loss",
             related=[case.origin(victims), (f"does not reach {who}", case.passes[-1].site)],
             observed="" if crashed else case.in_every_step("no gradient"),

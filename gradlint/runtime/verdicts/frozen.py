@@ -35,7 +35,8 @@ def meant_to_train(case: Case) -> None:
                 "error",
                 plain,
                 record.site,
-                f"{who} never {who.verb('trains', 'train')}: the {record.kind} holds a tensor that does not require grad",
+                f"{who} never {who.verb('trains', 'train')}: "
+                f"the {record.kind} holds a tensor that does not require grad",
                 label="it is given to the optimizer here",
                 observed=case.in_every_step("no gradient"),
                 help="make it with `requires_grad=True`, or wrap it in nn.Parameter",
@@ -86,7 +87,7 @@ def _forced(case: Case, frozen: int) -> None:
             "error",
             victims,
             case.statement(case.each(forced)[0].site),
-            f"{who} never {who.verb('receives', 'receive')} a gradient: the loss has no graph, as all behind it is "
+            f"{who.starves}: the loss has no graph, as all behind it is "
             "frozen, and requires_grad=True only silences autograd's error",
             label="backward stops here",
             related=[("frozen here", case.each(victims)[0].frozen_at), case.origin(victims)],

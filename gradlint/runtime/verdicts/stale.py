@@ -22,19 +22,20 @@ def used_late(case: Case) -> None:
         seen.update(late)
     for reuse in list(case.lineage.reuses.values()):
         is_snapshot = reuse.cloned or reuse.compared or reuse.mixture == DATA or reuse.site.ticks > 1
-        if reuse not in seen and not is_snapshot and reuse.most_updates >= 2 and case.open(reuse.outdated):
-            if not any(reuse in one.root.taint.echoes for one in case.passes if one.root.taint):  # detached on purpose
-                observed = f"the same values were read after {reuse.most_updates} updates"
-                blame(case, reuse, case.open(reuse.outdated), None, observed)
+        if reuse in seen or is_snapshot or reuse.most_updates < 2 or not case.open(reuse.outdated):
+            continue
+        if not any(reuse in one.root.taint.echoes for one in case.passes if one.root.taint):  # detached on purpose
+            observed = f"the same values were read after {reuse.most_updates} updates"
+            blame(case, reuse, case.open(reuse.outdated), None, observed)
 
 
 def blame(case: Case, reuse: Reuse, victims: int, one: Pass | None, observed: str, *, crashed: bool = False) -> None:
     who = case.subject(victims)
     kept = _kept_on_module(case, reuse.site)
     call = shared_frame(reuse.site, one.site if one else reuse.used_at)
-    statement = call and case.syntax.statement(call)
-    location = kept[0] if kept else call and case.syntax.of_statement(call)
-    name = kept[1] if kept else case.names.computed.get(reuse.site, ("", False))[0] or _target(statement)
+    statement = case.syntax.statement(call) if call else None
+    location = kept[0] if kept else case.syntax.of_statement(call) if call else None
+    name = kept[1] if kept else case.names.computed.get(reuse.site) or _target(statement)
     what = f"`{name}`" if name else "a tensor"
     related: list[Remark] = [("computed here", reuse.site)] * (case.statement(reuse.site) != location)
     related += [("used again here", reuse.used_at), case.origin(victims)]
@@ -54,7 +55,7 @@ def blame(case: Case, reuse: Reuse, victims: int, one: Pass | None, observed: st
                 else f"{who} gets gradients of old steps"
             ),
             label="kept here with its graph",
-            related=related,
+            related=[("computed here", stored and location), *related],
             observed=observed,
         )
         return

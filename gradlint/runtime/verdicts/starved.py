@@ -99,7 +99,7 @@ def _lost_in_function(case: Case, starved: int) -> None:
                 "error",
                 victims,
                 case.syntax.of_return(function, "backward") or site,
-                f"{who} never {who.verb('receives', 'receive')} a gradient: {name}.backward returns None for {who.it}",
+                f"{who.starves}: {name}.backward returns None for {who.it}",
                 label="the gradient stops here",
                 related=[case.origin(victims), ("it is applied here", site)],
                 observed=case.in_every_step("no gradient"),
@@ -131,7 +131,7 @@ def _mistaken(case: Case, starved: int) -> None:
                     "error",
                     victims,
                     case.syntax.of_node(filename, repeat),
-                    f"{who} never {who.verb('receives', 'receive')} a gradient: `self.{name}` is never used, and "
+                    f"{who.starves}: `self.{name}` is never used, and "
                     f"`self.{other[2]}`, which has the same shape, is used twice",
                     label=f"was `self.{name}` meant?",
                     related=[case.origin(victims)],
@@ -150,7 +150,7 @@ def _attribute(case: Case, leaf: Leaf) -> tuple[str, ast.ClassDef, str] | None:
             holder = next(
                 (n for n in case.syntax.file(call.filename).ancestors(statement) if isinstance(n, ast.ClassDef)), None
             )
-            return holder and (call.filename, holder, stored[0])
+            return (call.filename, holder, stored[0]) if holder else None
     return None
 
 
@@ -186,7 +186,7 @@ def _bypassed(case: Case, starved: int) -> None:
                 "error",
                 victims,
                 case.statement(first.attached_at[0]),
-                f"{who} never {who.verb('receives', 'receive')} a gradient: {wrapper}.forward is never called, "
+                f"{who.starves}: {wrapper}.forward is never called, "
                 f"and {case.subject(inner)} {case.subject(inner).be} used directly",
                 label="the wrapper is put in place here",
                 related=[case.origin(victims), ("this goes round it", case.each(inner)[0].first_use)],

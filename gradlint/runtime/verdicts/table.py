@@ -93,7 +93,7 @@ def _calls(case: Case, site: Site | None) -> tuple[Location, ...]:
 
 
 def _places(case: Case, leaf: Leaf) -> tuple[Location, ...]:
-    return _calls(case, leaf.site) + _calls(case, leaf.hidden and leaf.hidden.site)
+    return _calls(case, leaf.site) + _calls(case, leaf.hidden.site if leaf.hidden else None)
 
 
 def _cuts(case: Case) -> tuple[tuple[Cut, ...], tuple[Sighting, ...]]:

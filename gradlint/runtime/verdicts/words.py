@@ -28,6 +28,10 @@ class Subject:
         return self.verb("it", "them")
 
     @property
+    def starves(self) -> str:
+        return f"{self} never {self.verb('receives', 'receive')} a gradient"
+
+    @property
     def be(self) -> str:
         return self.verb("is", "are")
 
@@ -59,7 +63,7 @@ def _prefixes(name: str) -> list[str]:
 def _glob(names: list[str]) -> str:
     if len(names) == 1:
         return names[0]
-    prefix = _prefixes(os.path.commonprefix(names))[-1]
+    prefix = [prefix for prefix in _prefixes(names[0]) if all(name.startswith(prefix) for name in names)][-1]
     return f"{prefix}*" + "]" * prefix.endswith("[")
 
 

@@ -25,7 +25,7 @@ def always_zero(case: Case) -> None:
             "error",
             victims,
             first.first_use,
-            f"{who} never {who.verb('moves', 'move')}: {first.first_use.operation} is flat where {who.verb('it starts', 'they start')}",
+            f"{who} never {who.verb('moves', 'move')}: {first.first_use.operation} is flat at the first value",
             label="the gradient is zero here",
             related=[case.origin(victims)],
             observed=observed,
