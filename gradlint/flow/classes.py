@@ -37,7 +37,7 @@ def define(run: Run, node: ir.Class, scope: Scope) -> Class:
     members: dict[str, ir.Stmt] = {}
     for name, statement in bindings(node.body):
         is_accessor = type(statement) is ir.Function and any(
-            decorators.last_name(each) in ("setter", "deleter") for each in statement.decorators
+            decorators.last_name(each, scope) in ("setter", "deleter") for each in statement.decorators
         )
         members[f"{name}.setter" if is_accessor else name] = statement
     cls = Class(node, scope, [], [], members)
@@ -59,7 +59,7 @@ def define(run: Run, node: ir.Class, scope: Scope) -> Class:
     if not cls.layer and (in_torch or "LightningModule" in names or (names and defines(cls, "forward"))):
         cls.layer = "" if is_function(cls) else "Module"
     cls.unseen_base = any(name not in _HARMLESS and not (name in in_torch and modules.is_layer(name)) for name in names)
-    cls.record |= "NamedTuple" in names or any(decorators.last_name(d) == "dataclass" for d in node.decorators)
+    cls.record |= "NamedTuple" in names or any(decorators.last_name(d, scope) == "dataclass" for d in node.decorators)
     return cls
 
 

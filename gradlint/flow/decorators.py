@@ -14,16 +14,19 @@ _STYLES = {
 _GRAD_MODES = frozenset({"no_grad", "enable_grad", "inference_mode", "set_grad_enabled"})
 
 
-def last_name(node: ir.Expr) -> str:
-    """`no_grad` for `@torch.no_grad()`."""
+def last_name(node: ir.Expr, scope: Scope) -> str:
+    """`no_grad` for `@torch.no_grad()`, under whatever name it was imported, found without reading another file."""
     node = node.callee if type(node) is ir.Call else node
-    return node.name if isinstance(node, ir.Name | ir.Attribute) else ""
+    if type(node) is not ir.Name:
+        return node.name if type(node) is ir.Attribute else ""
+    imports = (each for each in scope.file.bindings.get(node.name, ()) if type(each) is ir.Import)
+    return next((each.member for each in imports if each.member), node.name)
 
 
 def define(run: Run, node: ir.Function, scope: Scope, owner: Class | None) -> Value:
     function = Function(node, scope, owner)
     for decorator in reversed(node.decorators):
-        name = last_name(decorator)
+        name = last_name(decorator, scope)
         if name in _STYLES:
             function.style = _STYLES[name]
         elif name in ("cache", "lru_cache"):
@@ -42,7 +45,7 @@ def define(run: Run, node: ir.Function, scope: Scope, owner: Class | None) -> Va
 def register(run: Run, nodes: tuple[ir.Expr, ...], value: Value) -> None:
     """A decorator of a class seldom changes it, but often files it in a registry."""
     for decorator in nodes:
-        if _is_followed(run, decorator, last_name(decorator)):
+        if _is_followed(run, decorator, last_name(decorator, run.frame.scope)):
             _apply(run, decorator, value)
 
 
