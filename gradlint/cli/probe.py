@@ -73,7 +73,6 @@ def _picture(context: click.Context, option: click.Parameter, value: str | None)
 @click.option("--graph", metavar="FILE", callback=_picture, help="Draw the graph to this .svg, .png or .dot file.")
 @click.option("--show-cuts", is_flag=True, help="List the cuts that look intended as well.")
 @click.option("--allow-writes", is_flag=True, help="Let the script save checkpoints, and replace or delete files.")
-@click.option("--no-cache", is_flag=True, envvar="GRADLINT_NO_CACHE", help="Keep no cache of the static check.")
 @report_options
 def probe(settings: Settings, output: Output, **request: Any) -> None:
     """Run a script for a few steps and see what does not learn.

@@ -29,8 +29,9 @@ def probe(request: Request, settings: Settings) -> Report | None:
 
         nonlocal static
         # No pool: the script needs the cores, and this process has a thread by now, which forking does not survive.
+        # No cache: the check hides behind torch's start-up, and a probe should leave nothing in the project.
         files = [Path(path) for path in paths]
-        static = static_findings(files, settings, with_imports=True, use_cache=not request.no_cache, jobs=1)
+        static = static_findings(files, settings, with_imports=True, use_cache=False, jobs=1)
 
     if job.form == "notebook":
         try:

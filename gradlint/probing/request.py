@@ -36,7 +36,6 @@ class Request:
     allow_writes: bool = False
     show_cuts: bool = False
     graph: Path | None = None
-    no_cache: bool = False
 
 
 def job_for(request: Request, settings: Settings) -> Job:

@@ -22,7 +22,7 @@ ROUNDS = 5
 
 def measure(command, folder):
     """(wall, CPU) in seconds. The CPU time counts the script's process too."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GRADLINT_NO_CACHE": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     done = subprocess.run([sys.executable, *command], cwd=folder, env=environment, capture_output=True, text=True)
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -127,7 +127,7 @@ class Probed:
 def environment(**more):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     offline = {"GLOO_SOCKET_IFNAME": loopback, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    return os.environ | offline | {"OMP_NUM_THREADS": "1", "GRADLINT_NO_CACHE": "1"} | more
+    return os.environ | offline | {"OMP_NUM_THREADS": "1"} | more
 
 
 def needs(*libraries):
@@ -160,11 +160,9 @@ def probe(folder, *arguments, **options):
     return run([*PROBE, *JSON, *arguments], folder, **options)
 
 
-def start(folder, *arguments, **options):
+def start(command, folder, **options):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(
-        [*PROBE, *JSON, *arguments], cwd=folder, text=True, **{"env": environment()} | pipes | options
-    )
+    return subprocess.Popen(command, cwd=folder, text=True, **{"env": environment()} | pipes | options)
 
 
 def ended(process):

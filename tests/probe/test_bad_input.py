@@ -5,7 +5,7 @@ import sys
 import venv
 
 import pytest
-from probe.support import GATED, PROBE, SETUP, line_of, probe, run, write
+from probe.support import GATED, JSON, PROBE, SETUP, line_of, probe, run, write
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,11 @@ def test_a_silenced_syntax_error_is_no_success(tmp_path):
         ("import not_installed", "No module named 'not_installed'"),
         ("input()", "EOFError"),
         ("def f(): f()\nf()", "RecursionError"),
-        ("import multiprocessing\nmultiprocessing.Process(target=int, args='x').start()", "ValueError"),
+        ("import multiprocessing, torch\nmultiprocessing.Process(target=int, args='x').start()", "ValueError"),
         ("print('hello')", "no backward pass seen: train.py finished without importing torch"),
     ],
 )
 def test_a_script_that_fails_by_itself(tmp_path, script, message):
-    if "multiprocessing" in script:
-        script = "import torch\n" + script
     write(tmp_path / "train.py", script)
     probe(tmp_path, "--exit-zero", "train.py").assert_fails(message)
 
@@ -119,7 +117,9 @@ def test_a_script_that_hangs_before_it_trains(tmp_path, hang):
 def test_no_torch(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
     write(tmp_path / "train.py", "open('ran', 'w')")
-    probe(tmp_path, "--python", "bare", "train.py").assert_fails("torch is not installed", "bare/bin/python")
+    without_torch = "import sys; sys.modules['torch'] = None; from gradlint.cli import main; main()"
+    done = run([sys.executable, "-c", without_torch, "probe", *JSON, "--python", "bare", "train.py"], tmp_path)
+    done.assert_fails("torch is not installed", "bare/bin/python")
     assert not (tmp_path / "ran").exists()
 
 

@@ -97,9 +97,17 @@ def test_out_of_memory_on_the_cpu(tmp_path):
     probe(tmp_path, "train.py").assert_fails("train.py:2", "ran out of memory", "smaller batch")
 
 
-def test_out_of_memory_on_a_gpu_has_its_own_advice():
-    advice = devices.advice(torch.cuda.OutOfMemoryError("Tried to allocate 2.00 GiB"), "auto", emulating=False)
-    assert advice.startswith("The GPU ran out of memory")
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (torch.cuda.OutOfMemoryError("Tried to allocate 2.00 GiB"), "The GPU ran out of memory"),
+        (AssertionError("training needs a GPU"), "There is no GPU here"),
+        (AssertionError("Torch not compiled with CUDA enabled"), "This part of CUDA cannot be emulated"),
+        (FileNotFoundError(2, "No such file", "gpu.yaml"), ""),
+    ],
+)
+def test_advice_after_a_crash(error, advice):
+    assert devices.advice(error, "auto", emulating=True).partition(".")[0] == advice
 
 
 # True of a real GPU by torch's documentation, and so they must be of the emulation.

@@ -10,7 +10,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from probe.support import forked, snapshot, write
+from probe.support import forked, needs, snapshot, write
 
 from gradlint.runtime import guard
 from gradlint.runtime.guard.journal import settle
@@ -301,6 +301,20 @@ def test_hugging_face_files(twins):
         len(load_file("best.pt")["w"]), size, tokenizers.Tokenizer.from_file("notes.txt").get_vocab()
     """) == (2, 3, {"a": 0})  # fmt: skip
     assert (twins.diverted, twins.new) == (["best.pt", "notes.txt", "weights"], [])
+
+
+@needs("h5py", "cv2")
+def test_hdf5_and_images(twins):
+    twins.prepare("import h5py\nwith h5py.File('data.h5', 'w') as file: file['old'] = 1\n0")
+    assert twins.run("""
+        import cv2, h5py, numpy
+        with h5py.File("data.h5", "a") as file:
+            file["new"] = 2
+        os.rename("notes.txt", "sample.png")
+        cv2.imwrite("sample.png", numpy.zeros((2, 3), "uint8"))
+        sorted(h5py.File("data.h5")), cv2.imread("sample.png").shape
+    """) == (["new", "old"], (2, 3, 3))  # fmt: skip
+    assert (twins.diverted, twins.new) == (["data.h5", "notes.txt", "sample.png"], [])
 
 
 NAMES = ["best.pt", "notes.txt", "out", "out/model.pt", "out/logs", "out/logs/a.log", "latest", "latest/model.pt"]

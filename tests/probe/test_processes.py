@@ -1,10 +1,27 @@
 """Runs of several processes: DataLoader workers, and ranks that are merged into one report."""
 
 import json
+import signal
 import sys
 
 import pytest
-from probe.support import GATED, HEALTHY, JSON, Probed, assert_all_ended, free_port, line_of, needs, probe, run, write
+import torch
+from probe.support import (
+    GATED,
+    HEALTHY,
+    JSON,
+    Probed,
+    assert_all_ended,
+    ended,
+    free_port,
+    line_of,
+    needs,
+    probe,
+    run,
+    start,
+    wait_for,
+    write,
+)
 
 JOIN = """
     import os
@@ -36,8 +53,12 @@ def launcher():
     ]
 
 
+def under_torchrun(*arguments):
+    return [sys.executable, "-m", *launcher(), "-m", "gradlint", "probe", *JSON, *arguments]
+
+
 def torchrun(folder, *arguments):
-    return run([sys.executable, "-m", *launcher(), "-m", "gradlint", "probe", *JSON, *arguments], folder)
+    return run(under_torchrun(*arguments), folder)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -99,20 +120,16 @@ def test_ddps_unfinished_reduction_comes_with_its_cause(tmp_path):
     assert_all_ended(tmp_path / "pids", 2)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="FSDP2 in an old torch needs CUDA")
 def test_fsdp2_under_torchrun(tmp_path):
     sharding = """
         from torch.distributed.device_mesh import init_device_mesh
-        try:
-            from torch.distributed.fsdp import fully_shard
-        except ImportError:
-            from torch.distributed._composable.fsdp import fully_shard
+        from torch.distributed.fsdp import fully_shard
 
         model, mesh = Gated(), init_device_mesh("cpu", (2,))
         for part in (model.body, model):
             fully_shard(part, mesh=mesh)
     """
-    if pytest.importorskip("torch").__version__ < "2.6":
-        pytest.skip("FSDP2 runs on the CPU from torch 2.6 on")
     script = write(tmp_path / "train.py", GATED, JOIN, sharding, LOOP)
     done = torchrun(tmp_path, "train.py")
     done.assert_only_the_gate_starves(script)  # `head` has one row, so the second rank's shard of it is empty
@@ -130,6 +147,22 @@ def test_one_rank_that_crashes_ends_the_others(tmp_path):
     done = torchrun(tmp_path, "train.py")
     assert done.status != 0
     assert f"crashed at train.py:{line_of(script)} with FileNotFoundError" in done.report["failure"]
+
+
+def test_ctrl_c_on_torchrun_ends_with_one_report(tmp_path):
+    stuck = """
+        import os, time
+        with open("pids", "a") as file:
+            print(os.getpid(), file=file)
+        time.sleep(1000)
+    """
+    write(tmp_path / "train.py", stuck)
+    pids = tmp_path / "pids"
+    process = start(under_torchrun("train.py"), tmp_path)
+    wait_for(lambda: pids.exists() and pids.read_text().count("\n") == 2)
+    process.send_signal(signal.SIGINT)
+    assert ended(process).run["stopped"] == "interrupted"
+    assert_all_ended(pids, 2)
 
 
 def test_a_launcher_under_the_probe_and_nccl_without_a_gpu(tmp_path):

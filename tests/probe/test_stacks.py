@@ -1,6 +1,9 @@
 """What people really train with, each on a tiny model with one planted cut."""
 
+import sys
+
 import pytest
+import torch
 from probe.support import GATED, HEALTHY, needs, probe, snapshot, write
 
 START = """
@@ -113,6 +116,8 @@ LOOPS = {
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_plain_torch(tmp_path, loop):
+    if loop == "compile" and sys.version_info >= (3, 13) and torch.__version__ < "2.6":
+        pytest.skip("this torch cannot compile on this Python, with the probe or without")
     script = write(tmp_path / "train.py", GATED, START, LOOPS[loop])
     done = probe(tmp_path, "train.py")
     done.assert_only_the_gate_starves(script)

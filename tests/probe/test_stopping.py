@@ -4,10 +4,12 @@ import os
 import signal
 
 import pytest
-from probe.support import SETUP, assert_all_ended, ended, environment, probe, start, wait_for, write
+from probe.support import JSON, PROBE, SETUP, assert_all_ended, ended, environment, probe, start, wait_for, write
 
 from gradlint.runtime.child.stopping import StopRule
 from gradlint.runtime.observation import Progress
+
+COMMAND = [*PROBE, *JSON, "train.py"]
 
 # A child, and a daemon that has left both the session and its parent. Neither minds a polite signal.
 OFFSPRING = """
@@ -85,7 +87,7 @@ def test_a_script_that_finishes_leaves_no_process_either(tmp_path):
 
 def test_ctrl_c_is_judged_on_the_steps_so_far(tmp_path):
     write(tmp_path / "train.py", SETUP, OFFSPRING, "step(); step()", STUCK)
-    process = start(tmp_path, "train.py", start_new_session=True)
+    process = start(COMMAND, tmp_path, start_new_session=True)
     wait_for((tmp_path / "ready").exists)
     os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
     done = ended(process)
@@ -97,7 +99,7 @@ def test_ctrl_c_is_judged_on_the_steps_so_far(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_before_any_step_is_no_success(tmp_path, number):
     write(tmp_path / "train.py", OFFSPRING, STUCK)
-    process = start(tmp_path, "train.py", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    process = start(COMMAND, tmp_path, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
     wait_for((tmp_path / "ready").exists)
     process.send_signal(number)
     ended(process).assert_fails("no backward pass seen", "was interrupted, at train.py:")
@@ -121,7 +123,7 @@ def test_a_script_that_cannot_answer_is_judged_on_its_last_word(tmp_path):
         OFFSPRING,
         "step(); open('ready', 'w').close(); os.kill(os.getpid(), signal.SIGSTOP)",
     )
-    process = start(tmp_path, "train.py")
+    process = start(COMMAND, tmp_path)
     wait_for((tmp_path / "ready").exists)
     process.send_signal(signal.SIGINT)
     done = ended(process)
@@ -133,7 +135,7 @@ def test_the_script_does_not_outlive_a_killed_gradlint(tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     write(tmp_path / "train.py", OFFSPRING, "open('last.pt', 'w').close()", STUCK)
-    process = start(tmp_path, "train.py", env=environment(TMPDIR=str(scratch)))
+    process = start(COMMAND, tmp_path, env=environment(TMPDIR=str(scratch)))
     wait_for((tmp_path / "ready").exists)
     process.kill()
     ended(process)

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from gradlint.runtime.devices.emulation import Emulation
 
 _OLDEST_TORCH = (2, 4)
+_TRIED_CUDA = re.compile("not compiled with CUDA|No CUDA GPUs|no NVIDIA driver")
 _WANTED_CUDA = re.compile(
-    "not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|on a CUDA device|No supported gpu backend|NCCL|"
+    f"{_TRIED_CUDA.pattern}|on a CUDA device|No supported gpu backend|NCCL|"
     "CUDAAccelerator|ATen_cuda|'CUDA' backend|_cuda_|CUDA not available|CUDA is not available",
     re.IGNORECASE,
 )
@@ -86,7 +87,9 @@ def advice(error: BaseException, choice: str, emulating: bool) -> str:
         return "The machine ran out of memory. Gradients flow the same way at any size, so try a smaller batch."
     if choice == "cpu" and _WANTED_CUDA.search(text):
         return "The script wants CUDA, which --device cpu hides. --device emulate runs on the CPU, posing as CUDA."
-    if emulating and choice == "auto" and re.search(r"(?i)cuda|gpu|nccl", text):
+    # Posing helps a script that looks for a GPU, and not torch, which has already tried to use one.
+    looked = re.search(r"(?i)cuda|gpu|nccl", text) and not isinstance(error, OSError) and not _TRIED_CUDA.search(text)
+    if emulating and choice == "auto" and looked:
         return "There is no GPU here. With --device emulate, the CPU poses as one."
     if emulating and _WANTED_CUDA.search(text):
         return "This part of CUDA cannot be emulated. Probe the script on a machine with a GPU."
