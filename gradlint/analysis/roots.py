@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from gradlint.analysis.results import Claim, Result
 from gradlint.checks import diagnose
@@ -11,7 +13,7 @@ from gradlint.checks.evidence import Evidence, union
 from gradlint.finding import Finding, Location
 from gradlint.flow.entries import Entry, entries
 from gradlint.flow.project import File, Project
-from gradlint.flow.values import Site
+from gradlint.flow.values import Instance, Leaf, Site
 from gradlint.source import ir
 from gradlint.source.text import Unreadable
 
@@ -65,7 +67,7 @@ class _Analysis:
             matter = {_key(cut.site) for cut in trace.cuts if cut.leaves & meant}
             self.cleared |= {_key(cut.site) for cut in trace.cuts} - matter
         fine = evidence.fed & evidence.held | evidence.where(lambda leaf: leaf.updated or not leaf.requires_grad)
-        self.cleared |= {"made " + _key(leaf.site) for leaf in trace.members(fine & ~victims) if leaf.site}
+        self.cleared |= {key for leaf in trace.members(fine & ~victims) for key in accumulate(_makers(leaf))}
 
 
 def _key(site: Site) -> str:
@@ -73,10 +75,18 @@ def _key(site: Site) -> str:
     return f"{site.file.path}:{site.end}"
 
 
+def _makers(leaf: Leaf, subject: Instance | None = None) -> Iterator[str]:
+    """Where it is made, and where each object around it is. One class may serve several models."""
+    part: Leaf | Instance | None = leaf
+    while part is not None and part is not subject and part.site is not None:
+        yield f"<{_key(part.site)}"
+        part = part.owner and part.owner[0]
+
+
 def _doubts(evidence: Evidence, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:
     if evidence.trace.whole_program:
         return ()
-    made = {"made " + _key(leaf.site) for leaf in evidence.trace.members(diagnosis.victims) if leaf.site}
+    made = {"".join(_makers(leaf, evidence.trace.subject)) for leaf in evidence.trace.members(diagnosis.victims)} - {""}
     here = (_key(diagnosis.site),)
     return (here, tuple(sorted(made))) if made and diagnosis.about_victims else (here,)
 

@@ -14,15 +14,16 @@ from gradlint.checks.overwritten import stepped_too_early, written_in_place
 from gradlint.checks.samples import unreparameterised_samples
 from gradlint.checks.stale import stale_tensors
 from gradlint.checks.starved import starved, written_fast_weights
-from gradlint.checks.step_order import cleared_before_step, never_steps
+from gradlint.checks.step_order import cleared_before_step, cleared_just_before_step, never_steps
 from gradlint.checks.unregistered import unregistered
 
 # A cause comes before the checks that would report its effects.
 CHECKS = (
     non_leaf_parameters,
+    replaced_terms,
+    dead_terms,
     forgotten_terms,
     starved,
-    dead_terms,
     written_fast_weights,
     unreparameterised_samples,
     forced_requires_grad,
@@ -31,13 +32,13 @@ CHECKS = (
     written_in_place,
     discarded_results,
     logged_terms,
-    replaced_terms,
     spent_iterators,
     replaced,
     unregistered,
     built_in_forward,
     left_out,
     cleared_before_step,
+    cleared_just_before_step,
     never_steps,
 )
 
@@ -53,6 +54,6 @@ def diagnose(evidence: Evidence) -> list[Diagnosis]:
                 continue
             if all(diagnosis.site != earlier.site for earlier in found):
                 found.append(diagnosis)
-                involved |= diagnosis.victims | diagnosis.stand_ins
+            involved |= diagnosis.victims | diagnosis.stand_ins
         explained |= involved
     return found

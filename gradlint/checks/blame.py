@@ -46,7 +46,7 @@ def first_cut(evidence: Evidence, node: Tensor, leaves: int, sink: Sink) -> Cut 
 
     def rank(cut: Cut) -> tuple[bool, ...]:
         # A copy of a model is harmless until something is written into it.
-        return cut.in_init, cut.how == DEEPCOPY, cut.time < since
+        return not cut.proven, cut.in_init, cut.how == DEEPCOPY, cut.time < since
 
     best = min(map(rank, cuts), default=())
     wanted = union(cut.bit for cut in cuts if rank(cut) == best)
@@ -89,7 +89,7 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
         related += [(f"depends on {who}", source.site)] if outside else []
     site = _with_its_region(cut)
     related.append(("gradient is switched off here", cut.region if site is cut.site else None))
-    if term is None or term is sink.loss:
+    if term is None or term is sink.loss or (sink.certain and not victims & evidence.fed):
         fate = ("never receives a gradient", "never receive a gradient")
         if victims & evidence.fed:
             fate = ("gets no gradient from this loss", "get no gradient from this loss")

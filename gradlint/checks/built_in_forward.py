@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 from gradlint.checks import names
@@ -17,12 +16,11 @@ def built_in_forward(evidence: Evidence) -> Iterator[Diagnosis]:
         return
     lost = evidence.filled & ~evidence.held & ~evidence.excused & ~evidence.wanted
     made: dict[Site, int] = {}
-    times: Counter[Site] = Counter()
+    filled = {leaf.site for leaf in trace.leaves if leaf.loaded}
     for leaf in trace.members(lost):
-        if leaf.kind in ("layer", "parameter") and not leaf.loaded and not leaf.copied:
+        if leaf.kind in ("layer", "parameter") and leaf.site not in filled and not leaf.copied:
             site = _construction(evidence, leaf)
             if site is not None:
-                times[site] += leaf.owner is None or leaf.owner[1] != "bias"
                 made[site] = made.get(site, 0) | leaf.bit
     for site, victims in made.items():
         leaf = next(trace.members(victims))
@@ -39,6 +37,9 @@ def _since(evidence: Evidence, leaf: Leaf) -> int | None:
     """When the call or the training step began in which it was made."""
     if leaf.in_forward is not None:
         return leaf.call_began
+    # A fresh random network for each step is a known way to optimize an input.
+    if not evidence.held & evidence.where(lambda each: each.kind != "bare" and each.owner is not None):
+        return None
     built = min((step.optimizer.born for step in evidence.steps if step.optimizer), default=None)
     for sink in evidence.backwards if evidence.sees_all_optimizers and built is not None else ():
         step = sink.loops[-1] if sink.loops else None

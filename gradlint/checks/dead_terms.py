@@ -5,22 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
-from gradlint.checks.blame import WRITES, blame, first_cut
+from gradlint.checks import terms
+from gradlint.checks.blame import ON_PURPOSE, WRITES, blame, first_cut
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, ancestors, union
+from gradlint.checks.terms import Term
 from gradlint.flow.trace import Sink
 from gradlint.flow.values import MARKS, OUTSIDE, Cut, Tensor
 
-_SUMS = ("add", "sub")
-_PASSES = ("linear", "clone", "move", "cast", "view", "gather")
 _CUTS = ("cut", "detached", "no_grad")
 
 
 def dead_terms(evidence: Evidence) -> Iterator[Diagnosis]:
     search = _Search(evidence)
     for sink in evidence.sinks:
-        if sink.loss.cuts > MARKS:
-            yield from search.sink(sink)
+        if sink.loss.cuts > MARKS and not _never_happens(evidence, sink):
+            yield from search.explicit(sink)
+            yield from search.after_writes(sink)
+
+
+def _never_happens(evidence: Evidence, sink: Sink) -> bool:
+    """A loop that both trains and evaluates guards its backward pass, in some way that was not decided."""
+    works = any(other.site == sink.site and other.loss.live for other in evidence.backwards)
+    return sink.certain and not sink.loss.live and bool(sink.path) and works
 
 
 class _Search:
@@ -29,99 +36,85 @@ class _Search:
         self.phantoms = evidence.where(lambda leaf: leaf.kind == "phantom" and leaf.proven)
         self.unproven = evidence.where(lambda leaf: not leaf.proven) | OUTSIDE
 
-    def sink(self, sink: Sink) -> Iterator[Diagnosis]:
+    def _alive(self, sink: Sink) -> int:
+        """What unseen code may train keeps a term alive, but is no proof that the term is meant for it."""
         evidence = self.evidence
         applied = evidence.applied(sink)
-        # What unseen code may train keeps a term alive, but is no proof that the term is meant for it.
+        if sink.inputs is not None:
+            return applied | OUTSIDE
         all_known = applied >= 0 and not applied & self.phantoms and evidence.sees_all_optimizers
         unseen = (evidence.trace.escaped | (0 if all_known else self.unproven)) & ~evidence.held
-        alive = applied | OUTSIDE | (unseen if sink.inputs is None else 0)
-        meant = applied if sink.inputs is not None else applied & ~evidence.stand_ins
-        for term, whole in _terms(sink, alive):
-            cut = first_cut(evidence, term, meant | (0 if evidence.trace.whole_program else OUTSIDE), sink)
-            if cut is not None and not cut.in_init and not self._intended(cut, term, whole, alive):
-                yield blame(evidence, cut, self._victims(cut, sink) & meant, sink, term)
-        # After a write into a model, the arguments and the unknown loss function are not what the term is for.
-        for term, _ in _terms(sink, alive & ~self.unproven) if sink.certain else ():
-            cut = first_cut(evidence, term, meant & ~self.unproven, sink)
-            if cut is not None and cut.rule in WRITES and cut.target & term.live and not cut.in_init:
-                yield blame(evidence, cut, self._victims(cut, sink) & meant, sink, term)
+        forced = 0 if sink.certain else evidence.where(lambda leaf: leaf.kind == "bare" and leaf.tensor.cuts > MARKS)
+        return (applied | unseen | OUTSIDE) & ~forced
+
+    def explicit(self, sink: Sink) -> Iterator[Diagnosis]:
+        evidence, alive = self.evidence, self._alive(sink)
+        meant = evidence.applied(sink)
+        wanted = meant if evidence.trace.whole_program else meant | OUTSIDE
+        found = [(term, first_cut(evidence, term.node, wanted, sink)) for term in terms.dead(sink, alive)]
+        # `x - x.detach()`: the same value is in the loss with its history. What goes with it is a straight-through.
+        detached = [node for term, _ in found for node in terms.summands(term.node) if node.op == "detached"]
+        cancelled = {source for node in detached for source in node.parents if source in self.live_terms}
+        for term, cut in found:
+            if cut is None or cut.in_init or not self._is_proof(cut, term, sink):
+                continue
+            if term.whole is None or not self._intended(cut, term, cancelled):
+                yield blame(evidence, cut, self._victims(cut, sink) & meant, sink, term.node)
+
+    def after_writes(self, sink: Sink) -> Iterator[Diagnosis]:
+        """After a write into a model, the arguments and the unknown loss function are not what the term is for."""
+        meant = self.evidence.applied(sink) & ~self.unproven
+        for term in terms.dead(sink, self._alive(sink) & ~self.unproven) if sink.certain else ():
+            cut = first_cut(self.evidence, term.node, meant, sink)
+            if cut is not None and cut.rule in WRITES and cut.target & term.node.live and not cut.in_init:
+                yield blame(self.evidence, cut, self._victims(cut, sink) & meant, sink, term.node)
 
     def _victims(self, cut: Cut, sink: Sink) -> int:
         """A line in a loop cuts many times."""
         return union(each.leaves for each in self.evidence.trace.cuts_in(sink.loss.cuts) if each.site == cut.site)
 
-    def _intended(self, cut: Cut, term: Tensor, whole: Tensor | None, alive: int) -> bool:
-        if whole is None:
-            return False
-        # `x - x.detach()` and its relatives: the same value is in the loss with its history.
-        if any(node in self.live_terms for node in _summands(cut.source)):
+    def _is_proof(self, cut: Cut, term: Term, sink: Sink) -> bool:
+        if term.whole is None:
+            return cut.proven if sink.certain else self._is_meant_as_a_loss(cut, term.node)
+        if not cut.proven:
+            predictions = {each for node in term.living for each in _inputs(node, predictions_only=True)}
+            return not predictions.isdisjoint(_inputs(cut.source))
+        if self.evidence.applied(sink) >= 0 or cut.rule not in ON_PURPOSE:
             return True
-        if cut.rule in WRITES:
+        # With no optimizer in sight, it may be the loss of a reference model.
+        cut_off = union(each.leaves for each in self.evidence.trace.cuts_in(term.node.cuts)) & ~OUTSIDE
+        known = cut_off & ~self.unproven or cut_off
+        return not known or any(node.live & known for node in term.living)
+
+    def _is_meant_as_a_loss(self, cut: Cut, result: Tensor) -> bool:
+        """All that a function returns is cut. A metric would not be made to require grad, nor be a `forward`'s."""
+        if any(sink.loss.live and sink.loss is not result for sink in self.evidence.sinks):
+            return False
+        if result.live:
+            return cut.rule not in ON_PURPOSE and bool(result.grade)
+        return cut.rule == "GRD301" and cut.source.grade == 2 and cut.in_forward
+
+    def _intended(self, cut: Cut, term: Term, cancelled: set[Tensor]) -> bool:
+        if any(node in self.live_terms for node in terms.summands(cut.source)):
+            return True
+        if cancelled and not cancelled.isdisjoint(ancestors(cut.source, lambda node: node.live)):
+            return True
+        if cut.rule in WRITES or term.whole is None:
             return False
         # A baseline is subtracted as it is, while a term that is meant to count has a weight.
-        if whole.op == "sub" and term is not whole.parents[0] and term.op in _CUTS:
+        if term.whole.op == "sub" and term.node is not term.whole.parents[0] and term.node.op in _CUTS:
             return True
-        return any(other.live & alive and other.cuts & cut.bit for other in whole.parents if other is not term)
+        return any(node.cuts & cut.bit for node in term.living)
 
     @cached_property
     def live_terms(self) -> set[Tensor]:
-        seen: set[Tensor] = set()
-        for sink in self.evidence.trace.sinks:
-            stack = [sink.loss]
-            while stack:
-                node = stack.pop()
-                if node.live and node not in seen:
-                    seen.add(node)
-                    stack += _summed(node, -1)
-        return seen
+        return {node for sink in self.evidence.trace.sinks if sink.accumulates for node in terms.live(sink.loss)}
 
 
-def _summands(source: Tensor) -> Iterator[Tensor]:
-    yield source
-    for node in ancestors(source, lambda node: node.op in (*_SUMS, *_PASSES, "either")):
-        yield from node.parents
-
-
-def _summed(node: Tensor, alive: int) -> tuple[Tensor, ...]:
-    """The operands in which a node is linear."""
-    if node.op in (*_SUMS, *_PASSES, "sums", "either"):
-        return node.parents
-    living = tuple(parent for parent in node.parents if parent.live & alive & ~OUTSIDE) or tuple(
-        parent for parent in node.parents if parent.live & alive
-    )
-    if len(living) == 1 and (node.op == "mul" or (node.op == "div" and living[0] is node.parents[0])):
-        return living
-    return ()
-
-
-def _terms(sink: Sink, alive: int) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """Each dead term, and the sum that it is a part of."""
-    if not sink.loss.live & alive:
-        if sink.certain:
-            yield sink.loss, None
-        return
-    seen: set[Tensor] = set()
-    stack = [(sink.loss, sink.certain)]  # with whether it is sure to be a scalar
-    while stack:
-        node, scalar = stack.pop()
-        if node in seen:
-            continue
-        seen.add(node)
-        parts = _summed(node, alive)
-        living = [part for part in parts if part.live & alive]
-        stack += ((part, scalar and node.op != "sums") for part in reversed(living))
-        if node.op not in (*_SUMS, "linear"):
-            continue
-        for part in parts:
-            if not part.live & alive and part.cuts > MARKS and _is_term(part, living, scalar, sink):
-                yield part, node
-
-
-def _is_term(part: Tensor, living: list[Tensor], scalar: bool, sink: Sink) -> bool:
-    """In `(prediction - target).mean()` the target is no term."""
-    if scalar:
-        return True
-    if sink.certain:
-        return bool(part.grade) and all(other.grade for other in living)
-    return bool(part.grade) and union(other.grade for other in living) >= 2
+def _inputs(node: Tensor, *, predictions_only: bool = False) -> Iterator[Tensor]:
+    """The arguments that a node is computed from."""
+    for each in ancestors(node, lambda each: each.live):
+        if predictions_only and each.op == "loss":
+            yield from _inputs(each.parents[0])
+        elif each.op == "input" and not predictions_only:
+            yield each

@@ -73,7 +73,7 @@ class Evidence:
         """What is frozen, or changes in some way that needs no gradient from a loss in sight."""
         trace = self.trace
         odd = self.where(lambda leaf: leaf.doubtful or leaf.updated or not leaf.requires_grad or not leaf.proven)
-        return odd | trace.escaped | trace.exposed | trace.set_by_hand
+        return odd | trace.escaped | trace.set_by_hand
 
     @cached_property
     def stand_ins(self) -> int:

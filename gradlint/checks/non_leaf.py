@@ -35,7 +35,7 @@ def _lost_leaf(evidence: Evidence, node: Tensor, *, held: bool = False) -> Leaf 
     leaf = leaves[0]
     if leaf.kind not in ("parameter", "bare") or leaf.doubtful or leaf.copied:
         return None
-    if not held and (leaf.owner is not None or leaf.bit & (evidence.held | evidence.trace.escaped)):
+    if not held and (leaf.owner is not None or (leaf.name and leaf.bit & (evidence.held | evidence.trace.escaped))):
         return None
     sure = all(each.op not in ("either", "unknown", "part") for each in ancestors(node, lambda each: each.live))
     return leaf if sure else None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradlint.checks import names
+from gradlint.checks import names, terms
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, ancestors, root_of, union
 from gradlint.finding import Severity
-from gradlint.flow.values import Leaf, Optimizer
+from gradlint.flow.values import OUTSIDE, Leaf, Optimizer
 
 
 def spent_iterators(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -51,11 +51,12 @@ def left_out(evidence: Evidence) -> Iterator[Diagnosis]:
     if not trace.whole_program and trace.subject is None:
         return
     groups: dict[tuple[Optimizer, bool], int] = {}
+    alone = _alone_in_a_term(evidence) if neglected else 0
     for leaf in trace.members(neglected):
         sink = next(sink for sink in evidence.sinks if sink.accumulates and sink.feeds & leaf.bit)
         step = next((s for s in evidence.steps if s.time > sink.time and s.optimizer is not None), None)
         if step is not None and step.optimizer is not None and step.optimizer.site is not None:
-            sure = _verdict(evidence, leaf, step.optimizer)
+            sure = _verdict(evidence, leaf, step.optimizer, alone)
             if sure is not None:
                 groups[step.optimizer, sure] = groups.get((step.optimizer, sure), 0) | leaf.bit
     for (optimizer, sure), victims in sorted(groups.items(), key=lambda group: not group[0][1]):
@@ -67,23 +68,44 @@ def left_out(evidence: Evidence) -> Iterator[Diagnosis]:
         yield Diagnosis("GRD404", optimizer.site, f"{who} in no optimizer", label, victims, related, severity=severity)
 
 
-def _verdict(evidence: Evidence, leaf: Leaf, optimizer: Optimizer) -> bool | None:
+def _verdict(evidence: Evidence, leaf: Leaf, optimizer: Optimizer, alone: int) -> bool | None:
     """True where the code shows that it is meant to train, and None where it shows that it is not."""
     if leaf.kind != "bare" and not optimizer.holds & (evidence.fed | evidence.excused):
         return True  # the optimizer was built for another model than the one that runs
-    if leaf.copied or leaf.restored or leaf.loops or _resting(leaf):
+    if leaf.copied or leaf.loops or _resting(leaf):
         return None
     if leaf.kind == "bare":
         return None if leaf.loaded or leaf.in_forward or leaf.depth > 1 or not leaf.name else False
+    if leaf.bit & alone:
+        return True
+    if leaf.restored:
+        return None
     if leaf.kind == "parameter" and not _upstream_only(evidence, leaf):
         return not leaf.loaded
-    if leaf.owner is None:
+    if leaf.owner is None or not any(map(_is_main_weight, evidence.trace.members(evidence.held))):
         return False
     root = root_of(leaf.owner[0])
-    siblings = evidence.where(lambda other: other.owner is not None and root_of(other.owner[0]) is root)
-    if not siblings & evidence.held:
+    trained = {root_of(other.owner[0]) for other in evidence.trace.members(evidence.held) if other.owner is not None}
+    if root not in trained and not root.roused and not any(root.cls and root.cls is each.cls for each in trained):
         return False
-    return not _upstream_only(evidence, leaf) or leaf.born > optimizer.born
+    return not _upstream_only(evidence, leaf) or (root in trained and leaf.born > optimizer.born)
+
+
+def _is_main_weight(leaf: Leaf) -> bool:
+    """Tuning only biases, norms or added parameters is a method."""
+    return (
+        leaf.kind == "layer"
+        and leaf.owner is not None
+        and leaf.owner[1] != "bias"
+        and "Norm" not in leaf.owner[0].layer
+    )
+
+
+def _alone_in_a_term(evidence: Evidence) -> int:
+    """What some loss depends on, where that loss trains nothing else."""
+    others = evidence.held | evidence.wanted | evidence.excused | OUTSIDE
+    found = (node for sink in evidence.backwards if sink.accumulates for node in terms.live(sink.loss))
+    return union(node.live for node in found if node.op == "loss" and not node.live & others)
 
 
 def _resting(leaf: Leaf) -> bool:

@@ -45,7 +45,7 @@ def _early_steps(evidence: Evidence, sink: Sink) -> Iterator[Diagnosis]:
         together = within(sink.path, step.path) or within(step.path, sink.path)
         if step.optimizer is None or not since < step.time < sink.time or not together:
             continue
-        if evidence.exclusive(step, sink):
+        if evidence.exclusive(step, sink) or step.of_many:
             continue
         stepped = step.optimizer.surely & union(s.feeds for s in evidence.backwards if s.time < step.time)
         for node in _graph(sink):

@@ -10,6 +10,7 @@ from gradlint.checks.evidence import Evidence, ancestors, union
 from gradlint.flow.trace import Sink
 from gradlint.flow.values import OUTSIDE, Kind, Site, Store, Tensor
 
+_MOST = 8
 _UNSURE = ("unknown", "input", "part")
 _HOLDS_OPERANDS = ("view", "transpose", "move", "cast", "gather")
 
@@ -31,7 +32,7 @@ def stale_tensors(evidence: Evidence) -> Iterator[Diagnosis]:
 def _from_earlier_steps(evidence: Evidence, sink: Sink) -> Iterator[tuple[Tensor, int]]:
     steps = [s for s in evidence.steps if s.time < sink.time and not evidence.exclusive(s, sink)]
     # What is older than a step of this same iteration is another rule's matter.
-    steps = [step for step in steps if step.time < sink.loops[-1].began]
+    steps = [step for step in steps if step.time < sink.loops[-1].began and not step.of_many]
     for step in steps[-6:]:
         stepped = step.leaves & ~OUTSIDE
         if step.optimizer is not None and step.optimizer.site is None and not evidence.trace.whole_program:
@@ -41,32 +42,24 @@ def _from_earlier_steps(evidence: Evidence, sink: Sink) -> Iterator[tuple[Tensor
                 yield node, leaves
 
 
-def _boundary(loss: Tensor, time: int, leaves: int) -> Iterator[Tensor]:
-    """The nodes from before some time that the loss is sure to be computed from."""
+def _boundary(loss: Tensor, time: int, leaves: int) -> list[Tensor]:
+    """A few nodes from before some time that the loss is sure to be computed from."""
     leaves &= ~OUTSIDE
-    seen: set[Tensor] = set()
-    stack = [loss]
-    while stack:
-        node = stack.pop()
-        if node in seen or not node.live & leaves or node.alias:
-            continue
-        seen.add(node)
-        if node.born < time:
-            yield node
-        elif node.op == "either":
-            stack += node.parents if all(each.born < time and each.live for each in node.parents) else _new(node, time)
-        elif node.op == "unknown" and not any(each.op == "leaf" for each in node.parents):
+    nodes = list(ancestors(loss, lambda node: node.live & leaves and not node.alias and node.born >= time))
+    old: dict[Tensor, list[Tensor]] = {}
+
+    def behind(node: Tensor) -> list[Tensor]:
+        return [node] if node.born < time and node.live & leaves and not node.alias else old.get(node, [])
+
+    for node in sorted(nodes, key=lambda node: node.born):
+        parents = node.parents
+        if node.op == "unknown" and not any(each.op == "leaf" for each in parents):
             # Unless it is a model, it may be what detaches them.
-            stack += (each for each in node.parents if each.op in ("layer", "loss") and each.born > time)
-        elif not _is_comparison(node, time):
-            stack += node.parents
-
-
-def _new(node: Tensor, time: int) -> list[Tensor]:
-    """Of alternatives, an old one may be the one that never happens."""
-    if any(not each.live and each.op in ("cut", "detached") for each in node.parents):
-        return []
-    return [each for each in node.parents if each.born > time]
+            parents = tuple(each for each in parents if each.op in ("layer", "loss") and each.born > time)
+        # Of alternatives, an old one may be the one that never happens.
+        if not _is_comparison(node, time) and (node.op != "either" or all(map(behind, parents))):
+            old[node] = list(dict.fromkeys(each for parent in parents for each in behind(parent)))[:_MOST]
+    return behind(loss)
 
 
 def _is_comparison(node: Tensor, time: int) -> bool:
@@ -108,12 +101,14 @@ def _outside_the_loss(evidence: Evidence) -> Iterator[Diagnosis]:
         return
     start = evidence.backwards[0].time
     stepped = union(step.leaves for step in evidence.steps) & evidence.fed
-    for use in evidence.trace.late_uses:
+    uses = evidence.trace.late_uses
+    snapshots = {parent for use in uses if sum(bool(each.live) for each in use.parents) > 1 for parent in use.parents}
+    for use in uses:
         living = [parent for parent in use.parents if parent.live & stepped]
         if len(living) > 1 or len(use.parents) < 2 or use.op in (*_HOLDS_OPERANDS, "reductions", "sub", *_UNSURE):
             continue
         for node in living:
-            is_set_up = node.stores and evidence.trace.stored[_store(node).site] < start
+            is_set_up = node.stores and node not in snapshots and evidence.trace.stored[_store(node).site] < start
             if is_set_up and _of_parameters_alone(node) and (leaves := copied(node, stepped)):
                 yield from _report(evidence, node, leaves, use.site, None)
 
@@ -129,6 +124,8 @@ def _report(evidence: Evidence, node: Tensor, leaves: int, use: Site | None, sin
     if kept is None:
         return
     store = _store(kept)
+    if store.owner is not None and not store.in_init and leaves & trace.escaped:
+        return  # Unseen code that is given the model may reset it.
     who, name = names.phrase(trace, leaves), f"`{store.name}`" if store.name[:1].isidentifier() else "this tensor"
     related = [*evidence.origins(leaves), (f"uses the old {name}", use)]
     again = any(store.time < step.time < trace.stored[store.site] for step in evidence.steps)

@@ -17,7 +17,7 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
     trace = evidence.trace
     if not trace.complete or not trace.cuts:
         return
-    hungry = _meant_to_train(evidence) & ~evidence.fed & ~evidence.excused
+    hungry = _meant_to_train(evidence) & ~evidence.fed & ~evidence.excused & ~trace.exposed
     causes: dict[Site, tuple[Cut, Sink, int]] = {}
     for sink in evidence.sinks:
         while (cut := first_cut(evidence, sink.loss, hungry & evidence.applied(sink), sink)) is not None:
@@ -29,7 +29,9 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
         if victims:
             diagnosis = blame(evidence, cut, victims, sink)
             pretrained = cut.rule in ON_PURPOSE and all(map(_pretrained, trace.members(victims)))
-            if not pretrained:
+            # A checkpoint may be loaded into a class from anywhere.
+            unsure = cut.rule == "GRD305" and not trace.whole_program and not _only_parameters(evidence, cut)
+            if not pretrained and not unsure:
                 yield diagnosis
             elif sink.certain and not any(map(_resting, trace.members(victims))):
                 yield replace(diagnosis, severity="note")
@@ -53,10 +55,14 @@ def _suffers(evidence: Evidence, cut: Cut, sink: Sink) -> bool:
     if sink.certain:
         return True
     if cut.rule in ON_PURPOSE:
-        together = [each for each in evidence.trace.cuts if each is cut or (cut.region and each.region == cut.region)]
-        stopped = evidence.trace.members(union(each.leaves for each in together))
-        return all(each.kind == "parameter" or not each.proven for each in stopped)
+        return bool(sink.loss.live) and _only_parameters(evidence, cut)
     return cut.rule != "GRD306" or cut.how == "sample()"
+
+
+def _only_parameters(evidence: Evidence, cut: Cut) -> bool:
+    together = [each for each in evidence.trace.cuts if each is cut or (cut.region and each.region == cut.region)]
+    stopped = evidence.trace.members(union(each.leaves for each in together))
+    return all(each.kind == "parameter" or not each.proven for each in stopped)
 
 
 def _pretrained(leaf: Leaf) -> bool:

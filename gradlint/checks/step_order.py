@@ -8,6 +8,7 @@ from gradlint.checks import names
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union, within
 from gradlint.flow.trace import Clear, Sink, Step
+from gradlint.flow.values import OUTSIDE
 
 
 def cleared_before_step(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -20,12 +21,29 @@ def cleared_before_step(evidence: Evidence) -> Iterator[Diagnosis]:
             continue
         for step, clear in zip(steps, culprits, strict=True):
             sink = next((s for s in reversed(evidence.backwards) if clear and s.time < clear.time), None)
-            if clear is not None and sink is not None and sink.feeds & victims:
-                who = names.phrase(trace, victims, "never changes", "never change")
-                message = f"{who}: the gradients are cleared between backward and the step"
-                related = [("fills the gradients", sink.site), ("finds none", step.site)]
-                yield Diagnosis("GRD405", clear.site, message, "clears them", victims, related)
+            if type(clear) is Clear and sink is not None and sink.feeds & victims:
+                yield _cleared(evidence, sink, clear, step, victims)
                 break
+
+
+def cleared_just_before_step(evidence: Evidence) -> Iterator[Diagnosis]:
+    """Backward, `zero_grad()` and `step()` in a row need no knowledge of what the optimizer holds."""
+    events = evidence.trace.events
+    for sink, clear, step in zip(events, events[1:], events[2:], strict=False):
+        if type(sink) is not Sink or type(clear) is not Clear or type(step) is not Step or step.optimizer is None:
+            continue
+        in_a_row = step.last_unseen < clear.time and within(step.path, clear.path) and within(clear.path, sink.path)
+        if clear.optimizer is step.optimizer and sink.certain and in_a_row and not evidence.trace.set_by_hand:
+            others = [each for each in evidence.steps if each.site == step.site]
+            if not any(type(_last_word(evidence, each, -1)) is Sink for each in others):
+                yield _cleared(evidence, sink, clear, step, sink.feeds & (step.leaves or ~OUTSIDE))
+
+
+def _cleared(evidence: Evidence, sink: Sink, clear: Clear, step: Step, victims: int) -> Diagnosis:
+    who = names.phrase(evidence.trace, victims, "never changes", "never change")
+    message = f"{who}: the gradients are cleared between backward and the step"
+    related = [("fills the gradients", sink.site), ("finds none", step.site)]
+    return Diagnosis("GRD405", clear.site, message, "clears them", victims, related, about_victims=False)
 
 
 def _last_word(evidence: Evidence, step: Step, leaves: int) -> Sink | Clear | None:
@@ -35,17 +53,20 @@ def _last_word(evidence: Evidence, step: Step, leaves: int) -> Sink | Clear | No
             continue
         if type(event) is Sink and event.accumulates and event.feeds & leaves:
             return event
-        if type(event) is Clear and within(step.path, event.path) and not leaves & ~event.leaves:
+        clears = type(event) is Clear and (not leaves & ~event.leaves or event.optimizer is step.optimizer)
+        if clears and type(event) is Clear and within(step.path, event.path):
             return event
     return None
 
 
 def never_steps(evidence: Evidence) -> Iterator[Diagnosis]:
     trace = evidence.trace
-    if not trace.whole_program or not evidence.sees_all_optimizers:
+    if not evidence.sees_all_optimizers:
         return
-    stepped = union(step.leaves for step in evidence.steps)
-    for optimizer in trace.optimizers:
+    stepped = union(event.leaves for event in trace.events if type(event) is Step)
+    # Outside a script the caller may step it, unless this code plainly takes on that job for its other optimizers.
+    cleared = [event.optimizer for event in trace.events if type(event) is Clear and stepped]
+    for optimizer in (each for each in trace.optimizers if trace.whole_program or each in cleared):
         victims = optimizer.surely & ~stepped & ~evidence.excused & ~evidence.wanted
         sink = next((s for s in evidence.backwards if s.loops and s.accumulates and s.feeds & victims), None)
         if sink is not None and optimizer.site is not None and not optimizer.escaped:

@@ -127,7 +127,7 @@ def _beyond_the_project(run: Run, instance: Instance, name: str) -> Value:
 
 def _hand_over(run: Run, instance: Instance) -> int:
     """The code goes behind the attributes' backs."""
-    leaves = opaque.reach(run, [instance])
+    leaves = opaque.reach(run, list(instance.slots.values()))
     run.trace.escaped |= leaves
     instance.wild = True
     return leaves
@@ -136,7 +136,10 @@ def _hand_over(run: Run, instance: Instance) -> int:
 def _missing(run: Run, instance: Instance, name: str) -> Value:
     if instance.wild and None in instance.slots:
         return instance.slots[None]
-    if classes.has_unseen_base(instance) and name not in _SETTINGS:
+    if not instance.is_module and (fallback := classes.bound_member(run, instance, "__getattr__")) is not None:
+        return calls.call(run, fallback, Call([Const(name)], {}, instance.site))
+    delegates = instance.cls is not None and classes.defines(instance.cls, "__getattr__")
+    if (delegates or classes.has_unseen_base(instance)) and name not in _SETTINGS:
         return opaque.part(inherited(run, instance), name)
     if instance.cls is None and name.startswith(("weight", "bias", "in_proj", "out_proj")):
         return Unknown(holds=modules.leaves_of(run, instance))
@@ -154,7 +157,7 @@ def inherited(run: Run, instance: Instance) -> Unknown:
     if type(base) is not Unknown:
         base = Unknown(OUTSIDE)
     if not instance.shallow:
-        base.holds |= opaque.reach(run, [instance])
+        base.holds |= opaque.reach(run, list(instance.slots.values()))
     return base
 
 

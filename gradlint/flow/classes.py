@@ -11,6 +11,7 @@ from gradlint.flow.values import (
     Bound,
     Call,
     Class,
+    Const,
     Deferred,
     Dictionary,
     External,
@@ -102,6 +103,8 @@ def _evaluate(run: Run, cls: Class, statement: ir.Stmt) -> Value:
                 return scopes.resolve(run, Deferred(statement, cls.scope))
             case ir.Assign(value=ir.Name(name=name)) if cls.statements.get(name, statement) is not statement:
                 return member(run, [cls], name) or Unknown()
+            case ir.Assign(targets=(ir.Name(name=name),), value=ir.Call()) if "enum.Enum" in cls.externals:
+                return Const(f"{cls.node.name}.{name}")
             case ir.Assign(targets=(ir.Name(), *_)):
                 return expressions.evaluate(run, statement.value)
     return Unknown()

@@ -65,6 +65,8 @@ def compare(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Val
         return opaque.test(left, (symbol, containers.key_of(right)))
     if is_none(right):
         return verdict(_is_none(run, left))
+    if isinstance(left, External | Class) and isinstance(right, External | Class) and symbol in ("is", "=="):
+        return verdict(_same_class(left, right))
     if symbol == "is":
         distinct = type(left) is Instance and type(right) is Instance and not run.widening
         return verdict(True if left is right else False if distinct else None)
@@ -83,6 +85,16 @@ def _is_none(run: Run, value: Value) -> bool | None:
     if type(value) is Const:
         return value.value is None
     return None if type(value) in (Unknown, External) else False
+
+
+def _same_class(left: External | Class, right: External | Class) -> bool | None:
+    if type(left) is not External or type(right) is not External:
+        return left is right
+    names = [each.path.rpartition(".")[2] for each in (left, right)]
+    if names[0] == names[1]:
+        return True
+    is_plain = left.path.startswith(("builtins.", "torch.nn.")) and right.path.startswith(("builtins.", "torch."))
+    return False if is_plain else None
 
 
 def _agreed(answers: list[bool | None]) -> bool | None:

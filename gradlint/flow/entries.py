@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gradlint.flow import calls, classes, graph, modules, opaque, scopes, statements, training
+from gradlint.flow import calls, classes, contents, graph, modules, opaque, scopes, statements, training
 from gradlint.flow.facts import FRAMEWORKS
 from gradlint.flow.project import File, Project
 from gradlint.flow.run import Frame, OutOfFuel, Run
 from gradlint.flow.trace import Trace
-from gradlint.flow.values import Class, Const, Instance, Scope, Site, Unknown, Value
+from gradlint.flow.values import Class, Const, Instance, Kind, Scope, Site, Unknown, Value, is_none
 from gradlint.source import ir
 
 _SCRIPT_FUEL, _THOROUGH_FUEL, _QUICK_FUEL = 100_000, 30_000, 3_000  # statements
@@ -87,11 +87,11 @@ def _is_main_guard(test: ir.Expr) -> bool:
 
 def _may_matter(node: ir.Function) -> bool:
     words = node.words
-    return bool(words & _DIFFERENTIATES) or (bool(words & _CUTS) and any(map(_is_loss_function, words)))
+    return bool(words & _DIFFERENTIATES) or (bool(words & _CUTS) and any(map(_is_loss_function, (node.name, *words))))
 
 
 def _is_loss_function(word: str) -> bool:
-    return word.endswith(("_loss", "Loss", "entropy", "entropy_with_logits", "kl_div"))
+    return word.endswith(("loss", "requires_grad", "Loss", "entropy", "entropy_with_logits", "kl_div"))
 
 
 def _script(run: Run) -> None:
@@ -166,18 +166,38 @@ def _method(run: Run, subject: Instance, name: str, site: Site) -> Value:
     return calls.call_with_unknowns(run, classes.bound_member(run, subject, name), site, [])
 
 
-def _loosen(subject: Instance) -> None:
-    """Any caller may set a flag or a counter on the object."""
-    for name, value in subject.slots.items():
-        if type(value) is Const and isinstance(value.value, int | float):
-            subject.slots[name] = Unknown()
+def _loosen(instance: Instance, depth: int = 0) -> None:
+    """Any caller may have set a flag or a counter, or have called a method that fills in a None."""
+    methods = (
+        [] if instance.cls is None else [node for name, node in _methods(instance.cls).items() if name != "__init__"]
+    )
+    for name, value in instance.slots.items():
+        if (type(value) is Const and isinstance(value.value, int | float)) or (
+            is_none(value) and any(name in node.words and _assigns(node.body, name) for node in methods)
+        ):
+            instance.slots[name] = Unknown()
+        elif type(value) is Instance and not value.is_module and not depth:
+            _loosen(value, 1)
+
+
+def _assigns(block: ir.Block, attribute: object) -> bool:
+    for statement in block:
+        match statement:
+            case ir.Assign() if any(
+                type(each) is ir.Attribute and each.name == attribute for each in statement.targets
+            ):
+                return True
+            case ir.If() if any(_assigns(body, attribute) for _, body in statement.arms):
+                return True
+    return False
 
 
 def _returned(run: Run, result: Value) -> None:
     """A caller may differentiate any tensor that it gets back."""
     site = run.last_return or run.frame.site
     for node in graph.operands(run, (result,)):
-        training.sink(run, node, site, certain=False)
+        if node.kind not in (Kind.ARRAY, Kind.NUMBER):
+            training.sink(run, node, site, certain=False)
 
 
 def _other_uses(run: Run, subject: Instance, cls: Class, site: Site) -> None:
@@ -200,7 +220,11 @@ def _other_uses(run: Run, subject: Instance, cls: Class, site: Site) -> None:
 
 
 def _handed_out(run: Run, result: Value, subject: Instance) -> int:
-    return 0 if result is subject else opaque.reach(run, [result])
+    """A caller may train the parameters that it gets, and differentiate any other tensor."""
+    if result is subject:
+        return 0
+    run.trace.escaped |= contents.trainables_in(result)
+    return opaque.reach(run, [result])
 
 
 def _kept_graphs(run: Run, subject: Instance) -> int:

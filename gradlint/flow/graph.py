@@ -93,7 +93,7 @@ def derive(run: Run, op: str, parents: list[Tensor], site: Site | None, kind: Ki
     result = Tensor(op, tuple(parents), live, cuts, kind, site, run.clock)
     if reduced or op == "add":
         result.grade = grade
-    if late and (run.loops or run.calling):
+    if late and (run.calling or run.in_training_loop):
         run.trace.late_uses.append(result)
     if live and run.region is not None and site is not None:
         return _without_grad(run, result)
@@ -152,8 +152,7 @@ def cut(run: Run, rule: str, how: str, source: Tensor, site: Site, kind: Kind = 
     """The same value without its history."""
     result = Tensor("cut", (source,), 0, source.cuts & ~SECOND_ORDER, kind, site, run.tick())
     result.grade = source.grade
-    # An argument is no proof of a graph, but the result of a loss function is.
-    if source.live > OUTSIDE or (source.live and source.grade == 2):
+    if source.live:
         result.cuts |= run.new_cut(rule, how, site, source, source.live).bit
     elif rule in ("GRD302", "GRD303"):
         # In `x.detach().numpy()` the detach is a formality. The cause is the way out of torch.

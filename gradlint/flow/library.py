@@ -17,6 +17,7 @@ from gradlint.flow import (
     reflection,
     torch_calls,
 )
+from gradlint.flow.facts import OPERATIONS
 from gradlint.flow.run import Region, Run, Suspended
 from gradlint.flow.values import (
     MARKS,
@@ -95,7 +96,9 @@ def _leave_torch(run: Run, rule: str, how: str, call: Call, kind: Kind) -> Value
         # NumPy refuses a tensor that has a graph, so either it has none, or NumPy only calls the tensor's own methods.
         return graph.derive(run, "unknown", nodes, call.site, Kind.MAYBE)
     source = known[0] if len(known) == 1 else graph.derive(run, "op", known, call.site, kind)
-    return graph.cut(run, rule, how, source, call.site, kind)
+    result = graph.cut(run, rule, how, source, call.site, kind)
+    result.grade = max(result.grade, OPERATIONS.get(how.rpartition(".")[2]) in ("sums", "reductions"))
+    return result
 
 
 def _number(name: str) -> Handler:

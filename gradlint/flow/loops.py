@@ -23,11 +23,13 @@ Body = Callable[[Value], Exit]
 _QUICKLY = 4  # items that a quick run takes one by one
 
 
-def iterate(run: Run, items: Items, body: Body) -> tuple[Exit, bool]:
+def iterate(run: Run, items: Items, body: Body, *, carries: bool = True) -> tuple[Exit, bool]:
     """How the loop ended, and whether each item had its own iteration."""
     outer = run.loops, run.widening, run.frame.jumped
     began, frame = run.tick(), run.frame
-    queue, exact = list(reversed(items.values)), items.exact
+    queue, exact = list(reversed(items.values)), items.exact or not carries
+    if not items.exact:
+        run.inexact.add(began)
     # The second iteration shows what the first one left behind.
     again = not exact and len(queue) == 1 and run.thorough
     ending, done = Exit.NORMAL, 0
@@ -183,4 +185,4 @@ def comprehension(run: Run, node: ir.Comprehension) -> Value:
 
 def each_once(run: Run, items: Items, body: Body) -> bool:
     """For loops that carry nothing from one iteration to the next. Answers whether the items were exact."""
-    return iterate(run, Items(items.values, True), body)[1] and items.exact
+    return iterate(run, items, body, carries=False)[1] and items.exact

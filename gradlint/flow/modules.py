@@ -200,18 +200,13 @@ def find_method(run: Run, module: Instance, name: str) -> Value | None:
 
 
 def call_module(run: Run, module: Instance, call: Call) -> Value:
-    outer = run.calling, run.call_began
-    if module.cls is not None:
-        run.calling, run.call_began = module, run.tick()
-    try:
+    with run.in_call_of(module):
         for kind, hook in module.hooks:
             if kind == "register_forward_pre_hook":
                 calls.call(run, hook, call.having(module, Sequence("tuple", tuple(call.args), True, run.clock)))
         forward = module.slots.get("forward") or find_method(run, module, "forward")
         result = _forward(run, module, call) if forward is None else calls.call(run, forward, call)
         return run_hooks(run, module, [hook for kind, hook in module.hooks if kind.endswith("d_hook")], call, result)
-    finally:
-        run.calling, run.call_began = outer
 
 
 def run_hooks(run: Run, module: Value, hooks: list[Value], call: Call, result: Value) -> Value:
@@ -278,6 +273,7 @@ def method(run: Run, module: Instance, name: str, call: Call) -> Value:
     if name in RETURN_SELF:
         if name in ("eval", "train") and not call.args:
             module.resting = name == "eval" and not run.training
+            module.roused |= name == "train"
         return module
     match name:
         case "__init__":

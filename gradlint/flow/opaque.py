@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 from gradlint.flow import branches, calls, contents, graph, modules, tensors, training, writes
 from gradlint.flow.facts import FRAMEWORKS, OPERATIONS
 from gradlint.flow.run import Run
 from gradlint.flow.values import (
+    ITEMS,
     NONE,
     OUTSIDE,
     TRUE,
     Bound,
     Call,
     Const,
+    Dictionary,
     Function,
     Instance,
     Kind,
@@ -26,10 +29,11 @@ from gradlint.flow.values import (
 )
 
 # Parts of the names of functions that only look at what they are given.
-_ONLY_LOOKS = (
-    "print", "log", "info", "debug", "warn", "write", "save", "dump", "plot", "show", "add_", "set_", "format",
-    "summary", "watch", "report", "record", "update", "assert", "accumulate", "clip", "count", "sync",
-)  # fmt: skip
+_ONLY_LOOKS = re.compile(
+    r"(?:^|_)(?:accumulate|add_(?!param|module)|assert|clip|count|debug|dump|format|info|log|plot|p?print|record"
+    r"|report|save|set_|show|summary|sync|update|warn|watch|write)",
+    re.IGNORECASE,
+)
 _MODEL_METHODS = frozenset(
     {"children", "load_state_dict", "modules", "named_children", "named_modules", "named_parameters", "parameters"}
 )
@@ -96,12 +100,19 @@ def reach(run: Run, values: list[Value], *, escapes: bool = False) -> int:
             value.escaped |= escapes
         elif type(value) is Bound:
             queue += value.args
+        elif type(value) is Instance and value.is_module:
+            # Unseen code finds what a module registers.
+            queue += (item for key, item in value.slots.items() if key == ITEMS or not _is_plain_container(item))
         elif type(value) is Instance:
             queue += value.slots.values()
         else:
             queue += contents.parts(value)
     run.fuel -= len(seen) // 8
     return leaves & ~OUTSIDE
+
+
+def _is_plain_container(value: Value) -> bool:
+    return isinstance(value, Sequence | Dictionary) and all(type(each) is not Tensor for each in contents.parts(value))
 
 
 def callbacks(run: Run, call: Call, args: list[Value]) -> list[Tensor]:
@@ -117,8 +128,7 @@ def callbacks(run: Run, call: Call, args: list[Value]) -> list[Tensor]:
 
 
 def _only_looks(name: str) -> bool:
-    lowered = name.lower()
-    return any(word in lowered for word in _ONLY_LOOKS)
+    return _ONLY_LOOKS.search(name) is not None
 
 
 def call_function(run: Run, name: str, call: Call, own: int = 0, root: Unknown | None = None) -> Value:
@@ -126,6 +136,7 @@ def call_function(run: Run, name: str, call: Call, own: int = 0, root: Unknown |
     looks = _only_looks(name)
     if looks and call.discarded and not any(calls.site_of(value) for value in call.values):
         return NONE
+    run.last_unseen = run.tick()
     nodes = graph.operands(run, call.values)
     objects = [value for value in call.values if type(value) not in (Const, Tensor)]
     given = reach(run, objects, escapes=not looks) if objects else 0
@@ -150,11 +161,17 @@ def call_function(run: Run, name: str, call: Call, own: int = 0, root: Unknown |
     return graph.derive(run, "unknown", [*nodes, *graph.current(run, own | given)], call.site, Kind.MAYBE)
 
 
+def _is_leaf(value: Value) -> bool:
+    """Whether it is something unknown on which requires_grad was set."""
+    return type(value) is Unknown and value.node is not None and value.node.leaf is not None
+
+
 def call_unknown(run: Run, callee: Unknown, call: Call) -> Value:
     """Calling something unknown: a model, a loss, a class or a function."""
     root = callee.root or callee
     proven = root.leaf is not None and root.leaf.proven
-    has_tensor = any(type(value) is Tensor for value in call.values)
+    run.last_unseen = run.tick()
+    has_tensor = any(type(value) is Tensor or _is_leaf(value) for value in call.values)
     if not has_tensor and (run.building is not None or not (proven or run.calling or run.training or callee.live)):
         made = call_function(run, "", call, root.holds)
         if type(made) is Unknown:
@@ -197,6 +214,7 @@ def method(run: Run, unknown: Unknown, name: str, call: Call) -> Value:
     if name == "step" and all(type(value) in (Function, Bound) for value in call.values):
         return training.unknown_step(run, unknown, call)
     if name == "zero_grad":
+        training.clear(run, 0, call.site, unknown)
         return NONE
     if name == "step" and not any(node.live for node in graph.operands(run, call.values)):
         return Unknown()  # What an environment answers to an action is data.
@@ -204,7 +222,7 @@ def method(run: Run, unknown: Unknown, name: str, call: Call) -> Value:
         return modules.shared_method(run, unknown, name, call)
     if name == "requires_grad_":
         set_requires_grad(run, unknown, call.get(0, "requires_grad") or TRUE, call.site)
-        return unknown
+        return unknown.node if unknown.node is not None and _is_leaf(unknown) else unknown
     if name == "register_forward_hook":
         root.hooks += tuple(hook for hook in call.args[:1] if hook not in root.hooks)
         return Unknown()
@@ -247,6 +265,10 @@ def framework_method(run: Run, name: str, call: Call) -> Value | None:
         for optimizer in optimizers if name == "step" else ():
             training.step(run, optimizer, call.site)
         return Unknown()
+    if name == "step" and type(first) is Unknown and first.cleared:
+        return training.unknown_step(run, first, call.having())
+    if name == "unscale_":
+        return NONE
     if name == "fit" and type(first) is Instance and modules.find_method(run, first, "training_step"):
         training.fit(run, first, call.site)
         return NONE

@@ -9,11 +9,13 @@ from gradlint.flow.run import Run
 from gradlint.flow.values import (
     MISSING,
     NONE,
+    OUTSIDE,
     Call,
     Class,
     Const,
     External,
     Instance,
+    Kind,
     Sequence,
     Super,
     Tensor,
@@ -74,6 +76,15 @@ def _type(run: Run, call: Call) -> Value:
     first = call.get(0)
     if type(first) is Instance:
         return first.cls or External(f"torch.nn.{first.layer}")
+    if (
+        type(first) is Tensor
+        and first.kind is Kind.TENSOR
+        and first.op not in ("either", "leaf")
+        and first.live != OUTSIDE
+    ):
+        return External("torch.Tensor")
+    if type(first) is Const:
+        return External(f"builtins.{type(first.value).__name__}")
     return External(f"builtins.{first.kind}") if type(first) is Sequence and not first.fields else Unknown()
 
 

@@ -12,6 +12,7 @@ from gradlint.flow.project import File, Project
 from gradlint.flow.trace import Path, Trace
 from gradlint.flow.values import (
     MISSING,
+    Call,
     Cut,
     Function,
     Instance,
@@ -64,6 +65,8 @@ class Frame:
     jumped: list[Changes] = field(default_factory=list)  # by branches that have left this iteration
     left_early: bool = False
     subject: Value | None = None  # the argument that a recursion goes down into
+    block: ir.Block = ()
+    losses: dict[str, ir.Block] = field(default_factory=dict)  # where each variable last got a loss
     recursions: int = 0
     began: int = 0  # when the statement did
 
@@ -114,11 +117,19 @@ class Run:
         self.call_began = 0
         self.training = False  # set-up is over
         self.last_step = 0
+        self.last_unseen = 0
+        self.inexact: set[int] = set()  # the loops, by their start, whose items were not known one by one
+        self.gradient_hooks: list[tuple[Call, list[Value]]] = []
         self.blank = Tensor("constant", (), 0, 0, Kind.MAYBE, None, 0)
 
     def tick(self) -> int:
         self.clock += 1
         return self.clock
+
+    @property
+    def in_training_loop(self) -> bool:
+        sinks = self.trace.sinks
+        return bool(sinks and self.loops and sinks[-1].loops) and sinks[-1].loops[0][0] == self.loops[0][0]
 
     def spend(self, fuel: int) -> None:
         self.fuel -= fuel
@@ -138,6 +149,16 @@ class Run:
             yield
         finally:
             self.frame, self.path, self.region, self.loops, self.widening, self.building, self.calling = state
+
+    @contextmanager
+    def in_call_of(self, module: Instance) -> Iterator[None]:
+        outer = self.calling, self.call_began
+        if module.cls is not None:
+            self.calling, self.call_began = module, self.tick()
+        try:
+            yield
+        finally:
+            self.calling, self.call_began = outer
 
     def store(self, holder: Mutable, key: object, value: Value) -> None:
         if self.path and holder.born < self.path[-1]:
@@ -166,4 +187,5 @@ class Run:
         cuts = self.trace.cuts
         cuts.append(Cut(4 << len(cuts), rule, how, site, leaves, source, self.frame.site, self.tick()))
         cuts[-1].in_init = self.building is not None and self.building.is_module and not self.training
+        cuts[-1].in_forward = self.calling is not None
         return cuts[-1]

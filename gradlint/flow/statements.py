@@ -44,7 +44,7 @@ def execute(run: Run, block: ir.Block) -> Exit:
         run.fuel -= 1
         if run.fuel < 0:
             raise OutOfFuel
-        frame.statement, frame.began = statement, run.clock
+        frame.statement, frame.block, frame.began = statement, block, run.clock
         ending = _EXECUTORS[type(statement)](run, statement)
         if ending:
             return ending
@@ -55,9 +55,6 @@ def assign(run: Run, target: ir.Expr, value: Value) -> None:
     if type(target) is ir.Name:
         if type(value) is not Const:
             ownership.name(run, value, target.name)
-        old = run.frame.scope.slots.get(target.name)
-        if type(value) is Tensor and value.grade and type(old) is Tensor and old.grade and not old.read:
-            ownership.note_unread(run, old)
         scopes.assign(run, target.name, value)
     elif type(target) is ir.Attribute:
         attributes.assign(run, expressions.evaluate(run, target.value), target.name, value, run.frame.site)
@@ -92,6 +89,12 @@ def _assign(run: Run, statement: ir.Assign) -> None:
     value = expressions.evaluate(run, statement.value)
     if run.widening and type(value) is Const and type(statement.value) is ir.Binary:
         value = Unknown() if _counts(statement) else value
+    frame, first = run.frame, statement.targets[0]
+    if type(value) is Tensor and value.grade and type(first) is ir.Name:
+        old = frame.scope.slots.get(first.name)
+        if type(old) is Tensor and old.grade and not old.read and frame.losses.get(first.name) is frame.block:
+            ownership.note_unread(run, old)
+        frame.losses[first.name] = frame.block
     for target in statement.targets:
         assign(run, target, value)
 

@@ -71,7 +71,7 @@ def index(run: Run, handle: Tensor, key: Value, site: Site) -> Tensor:
 def attribute(run: Run, handle: Tensor, name: str, site: Site) -> Value:
     node = handle.now or handle
     group = OPERATIONS.get(name)
-    if name == "data" and node.kind is not Kind.MAYBE:
+    if name == "data" and (node.kind is not Kind.MAYBE or _is_no_record(node)):
         return detach(run, ".data", handle, site)
     if name == "grad":
         for leaf in run.trace.members(node.alias):
@@ -80,6 +80,8 @@ def attribute(run: Run, handle: Tensor, name: str, site: Site) -> Value:
             run.trace.asked.append(node)
         return Tensor("grad", (node,), 0, FROM_GRAD, Kind.TENSOR, site, run.tick())
     if name == "requires_grad":
+        if not node.live and node.op in ("no_grad", "detached"):
+            return FALSE
         leaf_or_none = graph.single_leaf(run, handle)
         if leaf_or_none is None or leaf_or_none.doubtful or leaf_or_none.kind == "phantom":
             return Unknown()
@@ -91,6 +93,16 @@ def attribute(run: Run, handle: Tensor, name: str, site: Site) -> Value:
     if node.kind is Kind.TENSOR and (group or name in ("backward", "detach")):
         return Method(handle, name)
     return graph.derive(run, "part", [node], site, Kind.TENSOR if node.kind is Kind.DISTRIBUTION else Kind.MAYBE)
+
+
+def _is_no_record(node: Tensor) -> bool:
+    """What a model returns is a tensor if it has `.data`, unless it is a packed sequence."""
+    nodes = [node]
+    for _ in range(4):
+        if any(each.op in ("packed", "gather") for each in nodes):
+            return False
+        nodes = [parent for each in nodes for parent in each.parents][:16]
+    return node.op != "input" and node.live > OUTSIDE
 
 
 def detach(run: Run, how: str, handle: Tensor, site: Site) -> Tensor:
@@ -114,7 +126,7 @@ def method(run: Run, handle: Tensor, name: str, call: Call) -> Value:
     if name == "retain_grad":
         run.trace.retained.add(node)
     if name.startswith("register_") and name.endswith("hook"):
-        opaque.callbacks(run, call, [handle] if "accumulate" in name else [])
+        run.gradient_hooks.append((call, [handle] if "accumulate" in name else []))
         return Unknown()
     if name in _NO_EFFECT:
         return NONE
@@ -160,6 +172,8 @@ def operation(run: Run, name: str, call: Call) -> Value:
         return graph.view(run, "view", _handle(run, first), site)
     if group == "transposes":
         return graph.view(run, "transpose", _handle(run, first), site)
+    if name == "contiguous" and graph.single_leaf(run, first) is not None:
+        return first
     if group == "reshapes" and graph.node_of(run, first).op != "transpose":
         return graph.view(run, "view", _handle(run, first), site)
     if group == "moves":

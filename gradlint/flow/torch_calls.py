@@ -59,11 +59,15 @@ def call(run: Run, path: str, call: Call) -> Value:
         return training.build(run, name, call.get(0, "params") or Unknown(), call.site)
     if name == "from_pretrained" and package.startswith("torch.nn"):
         return modules.pretrained_embedding(run, call)
+    if name == "is_grad_enabled" and (run.region is not None or run.trace.whole_program):
+        return TRUE if run.region is None else FALSE
     if name in _NEVER_IN_EAGER_MODE:
         return FALSE
     if name in _NO_EFFECT or (path.startswith(_WITHOUT_GRAPH) and name not in OPERATIONS):
         return Unknown()
     if package == "torch.nn.init":
+        if type(first) is Tensor and name in ("constant_", "dirac_", "eye_", "ones_"):
+            writes.fix_values(run, first.alias)
         return first or NONE
     if package.startswith("torch.distributions") and name[:1].isupper():
         return _distribution(run, name, call)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradlint.flow.values import Cut, Instance, Iteration, Leaf, Optimizer, Site, Store, Tensor
+from gradlint.flow.values import Cut, Instance, Iteration, Leaf, Optimizer, Site, Store, Tensor, Unknown
 from gradlint.source import ir
 
 # The undecided branches that an event lies in, outermost first, each as the time at which its arm began.
@@ -41,6 +41,8 @@ class Step:
     site: Site
     time: int
     path: Path
+    last_unseen: int = 0  # when code that cannot be seen last ran
+    of_many: bool = False  # the optimizer stands for several, each with a model of its own
 
 
 @dataclass(eq=False)
@@ -51,6 +53,11 @@ class Clear:
     site: Site
     time: int
     path: Path
+    by: Optimizer | Unknown | None = None
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        return self.by.optimizer if isinstance(self.by, Unknown) else self.by
 
 
 Event = Sink | Step | Clear
@@ -128,7 +135,7 @@ class Trace:
     judged_until: int = 0  # from then on, the subject's other methods ran in no true order
     reassigned: set[object] = field(default_factory=set)  # the attributes that those methods set
     subject: Instance | None = None  # the object under analysis, where there is no script
-    exposed: int = 0  # trainables that the subject's methods hand out
+    exposed: int = 0  # trainables on which the results of the subject's other methods depend
 
     @property
     def size(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from gradlint.flow import attributes, branches, calls, containers, contents, graph, loops, modules
+from gradlint.flow import attributes, branches, calls, containers, contents, graph, loops, modules, opaque
 from gradlint.flow.run import Run
 from gradlint.flow.trace import Clear, Kept, Sink, Spent, Step
 from gradlint.flow.values import (
@@ -31,6 +31,12 @@ from gradlint.flow.values import (
     is_true,
 )
 
+_MOST_HOOKS = 64
+_LIGHTNING_HOOKS = (
+    "on_after_backward", "on_before_backward", "on_before_optimizer_step", "on_before_zero_grad", "optimizer_step",
+    "optimizer_zero_grad", "on_train_epoch_end", "on_train_epoch_start",
+)  # fmt: skip
+
 
 def sink(run: Run, loss: Tensor, site: Site, *, certain: bool = True) -> Sink:
     event = Sink(loss, site, run.tick(), run.path, run.loops, certain)
@@ -49,6 +55,8 @@ def backward(run: Run, loss: Tensor, call: Call) -> Value:
     event.retains = call.loose or any(_maybe(run, call.get(*at)) for at in ((2, "retain_graph"), (3, "create_graph")))
     if not is_none(inputs := call.keywords.get("inputs")):
         event.inputs = _asked_for(run, inputs or NONE)
+    for hook, arguments in run.gradient_hooks[-_MOST_HOOKS:]:
+        opaque.callbacks(run, hook, arguments)
     return NONE
 
 
@@ -85,7 +93,7 @@ def grad(run: Run, call: Call) -> Value:
 
 
 def build(run: Run, label: str, params: Value, site: Site) -> Optimizer:
-    optimizer = Optimizer(site, run.tick(), label=label)
+    optimizer = Optimizer(site, run.tick(), label=label, loops=run.loops)
     run.trace.optimizers.append(optimizer)
     _give(run, optimizer, params, True, site)
     return optimizer
@@ -112,6 +120,8 @@ def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site
                 _give(run, optimizer, item, surely, site)
         case Tensor():
             _give_tensor(run, optimizer, value.now or value, surely, site)
+        case Unknown() if value.node is not None and value.node.leaf is not None:
+            _give(run, optimizer, value.node, surely, site)
         case Unknown():
             optimizer.holds |= graph.phantom(run, value).bit | (value.root or value).holds
             graph.phantom(run, value).proven = True
@@ -141,7 +151,9 @@ def optimizer_method(run: Run, optimizer: Optimizer, name: str, call: Call) -> V
         step(run, optimizer, call.site)
         return result
     if name == "zero_grad":
-        clear(run, optimizer.holds, call.site)
+        clear(run, optimizer.holds, call.site, optimizer)
+    elif name.startswith("register_step"):
+        optimizer.hooks += tuple(call.args[:1])
     elif name == "add_param_group":
         _give(run, optimizer, call.get(0, "param_group") or Unknown(), not run.path, call.site)
     elif name not in ("state_dict", "load_state_dict", "train", "eval"):
@@ -165,7 +177,11 @@ def optimizer_attribute(run: Run, optimizer: Optimizer, name: str) -> Value:
 
 def step(run: Run, optimizer: Optimizer, site: Site) -> None:
     run.last_step = run.tick()
-    run.trace.events.append(Step(optimizer, optimizer.holds, site, run.last_step, run.path))
+    running = {each.loop_began for each in run.loops}
+    of_many = any(each.loop_began in run.inexact and each.loop_began not in running for each in optimizer.loops)
+    run.trace.events.append(Step(optimizer, optimizer.holds, site, run.last_step, run.path, run.last_unseen, of_many))
+    for hook in optimizer.hooks:
+        opaque.callbacks(run, Call([hook], {}, site), [])
 
 
 def unknown_step(run: Run, unknown: Unknown, call: Call) -> Value:
@@ -182,8 +198,10 @@ def updated_by_hand(run: Run, leaves: int, site: Site) -> None:
     run.trace.events.append(Step(None, leaves, site, run.last_step, run.path))
 
 
-def clear(run: Run, leaves: int, site: Site) -> None:
-    run.trace.events.append(Clear(leaves, site, run.tick(), run.path))
+def clear(run: Run, leaves: int, site: Site, by: Optimizer | Unknown | None = None) -> None:
+    if type(by) is Unknown:
+        by.cleared = True
+    run.trace.events.append(Clear(leaves, site, run.tick(), run.path, by))
 
 
 def optimizers_in(run: Run, value: Value, depth: int = 0) -> list[Optimizer]:
@@ -213,6 +231,8 @@ def fit(run: Run, model: Instance, site: Site) -> None:
     unknown = Optimizer(None, run.clock, modules.leaves_of(run, model), exact=False, escaped=True)
     phases = [[each] for each in optimizers] if phased else [optimizers or [unknown]]
 
+    automatic = "automatic_optimization" not in model.slots or is_true(model.slots["automatic_optimization"])
+
     def iteration() -> None:
         hook("on_train_batch_start")
         for number, stepping in enumerate(phases):
@@ -222,13 +242,14 @@ def fit(run: Run, model: Instance, site: Site) -> None:
             arguments = calls.unknown_arguments(method, site, [], 0)
             if phased and names.index("optimizer_idx") < len(arguments.args):
                 arguments.args[names.index("optimizer_idx")] = Const(number)
-            result = calls.call(run, method or NONE, arguments)
-            if not any(event.accumulates for event in run.trace.sinks[before:]):
+            with run.in_call_of(model):
+                result = calls.call(run, method or NONE, arguments)
+            if automatic and not any(event.accumulates for event in run.trace.sinks[before:]):
                 returned_loss(run, result, run.last_return or calls.site_of(method) or site)
             for optimizer in stepping:
                 step(run, optimizer, site)
         hook("on_train_batch_end")
-        for name in ("on_before_zero_grad", "on_after_backward", "on_train_epoch_end", "on_train_epoch_start"):
+        for name in _LIGHTNING_HOOKS:
             branches.maybe(run, partial(hook, name))
 
     loops.repeat(run, iteration)

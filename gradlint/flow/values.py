@@ -52,7 +52,7 @@ MISSING = Const(object())  # an empty slot
 class Unknown(Value):
     """Anything at all. Parts of it have the same `root`, which gets a trainable if it is used as a model."""
 
-    __slots__ = ("holds", "hooks", "leaf", "live", "name", "node", "opposite", "optimizer", "parts", "root")
+    __slots__ = ("cleared", "holds", "hooks", "leaf", "live", "name", "node", "opposite", "optimizer", "parts", "root")
 
     def __init__(self, live: int = 0, root: Unknown | None = None, holds: int = 0) -> None:
         self.live = live
@@ -63,6 +63,7 @@ class Unknown(Value):
         self.node: Tensor | None = None
         self.optimizer: Optimizer | None = None
         self.hooks: tuple[Value, ...] = ()
+        self.cleared = False  # `zero_grad()` was called on it
         self.opposite: Unknown | None = None  # what `not` gives
         self.name = ""
 
@@ -164,8 +165,14 @@ class Cut:
     time: int
     region: Site | None = None  # the no_grad block
     in_init: bool = False
+    in_forward: bool = False
     target: int = 0  # the trainables that it wrote into
     hints: frozenset[str] = frozenset()
+
+    @property
+    def proven(self) -> bool:
+        """An argument is no proof of a graph, but the result of a loss function is."""
+        return self.leaves > OUTSIDE or self.source.grade == 2
 
 
 class Mutable(Value):
@@ -280,7 +287,7 @@ class Instance(Mutable):
     """An object of one of the project's classes, or of a class of torch.nn, whose name is then its `layer`."""
 
     __slots__ = (
-        "cls", "depth", "guesses", "hooks", "is_module", "layer", "name", "owner", "resting", "shallow", "site",
+        "cls", "depth", "guesses", "hooks", "is_module", "layer", "name", "owner", "resting", "roused", "shallow", "site",
         "stored_at", "wild",
     )  # fmt: skip
 
@@ -295,6 +302,7 @@ class Instance(Mutable):
         self.owner: tuple[Instance, str] | None = None
         self.hooks: tuple[tuple[str, Value], ...] = ()
         self.resting = False  # `eval()` was called on it
+        self.roused = False  # `train()` was
         self.stored_at: dict[str, Site] = {}
         self.guesses: dict[str, Value] = {}  # for attributes that nothing was seen to set
         self.wild = False  # attributes were set by names that are not known
@@ -354,6 +362,8 @@ class Optimizer(Value):
     exact: bool = True  # it holds nothing else
     escaped: bool = False  # code that cannot be seen may step it
     label: str = "optimizer"
+    loops: tuple[Iteration, ...] = ()
+    hooks: tuple[Value, ...] = ()
     given: set[Value] = field(default_factory=set)  # alternatives may share an iterator
 
 

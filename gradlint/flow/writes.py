@@ -30,6 +30,8 @@ def in_place(run: Run, handle: Tensor, name: str, sources: list[Tensor], site: S
     untracked = _through_data(handle) or run.region is not None
     how = "a write under no_grad" if run.region and not _through_data(handle) else "a write through .data"
     if handle.alias and (untracked or node.live):
+        if name in ("fill_", "put_"):
+            fix_values(run, handle.alias)
         keeps = name not in TORCH["overwrites"] or handle.op == "view"
         write(run, handle.alias, sources, "GRD101", how, site, keeps=keeps)
         return handle
@@ -71,6 +73,12 @@ def _through_data(handle: Tensor) -> bool:
     while handle.base is not None and handle.op != "detached" and handle.parents:
         handle = handle.parents[0]
     return handle.op == "detached"
+
+
+def fix_values(run: Run, leaves: int) -> None:
+    """A layer that is made in a call and then filled with constants is a fixed filter."""
+    for leaf in run.trace.members(leaves):
+        leaf.loaded |= leaf.in_forward is not None
 
 
 def set_data(run: Run, handle: Tensor, value: Value, site: Site) -> None:

@@ -255,7 +255,9 @@ def test_frameworks(group, name, path):
     if class_name == "LightningModule":
         assert parameters[1] == "loss"
         return
-    framework = cls(**{"Accelerator": {"cpu": True}, "Fabric": {"accelerator": "cpu"}}.get(class_name, {"device": "cpu"}))
+    framework = cls(
+        **{"Accelerator": {"cpu": True}, "Fabric": {"accelerator": "cpu"}}.get(class_name, {"device": "cpu"})
+    )
     model = nn.Linear(2, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     if group == "backward":
