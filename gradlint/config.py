@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from gradlint import catalog
-from gradlint.report import FORMATS
 from gradlint.finding import is_allowed
+from gradlint.report import FORMATS
 from gradlint.source import selection
 from gradlint.source.globs import Glob
 

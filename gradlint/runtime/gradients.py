@@ -10,6 +10,12 @@ import torch
 from gradlint.runtime import private
 
 
+def checksum(trainable: torch.Tensor) -> torch.Tensor | None:
+    """Changes with the values, however they are written. It stays on the device until it is compared."""
+    part = private.local_part(trainable).detach()
+    return None if part.is_meta else part.sum()
+
+
 def measure(gradients: list[torch.Tensor]) -> list[float | None]:
     """The norm of each, or None where there is nothing to read: a meta tensor, or a shard with no elements."""
     found: list[float | None] = [None] * len(gradients)

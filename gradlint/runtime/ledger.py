@@ -16,7 +16,7 @@ from torch.nn.parameter import is_lazy  # type: ignore[attr-defined, unused-igno
 
 from gradlint.runtime import private
 from gradlint.runtime.frames import Site
-from gradlint.runtime.gradients import measure
+from gradlint.runtime.gradients import checksum, measure
 from gradlint.runtime.values import CONSTANTS, PURE, CutSite, Reuse, Taint, Value, next_serial, union
 
 # user: nn.Parameter(...) or requires_grad=True in the user's code. layer: a torch.nn layer that the user built.
@@ -80,6 +80,7 @@ class Leaf:
     passed_over: Site | None = None  # where code that meant to unfreeze it skipped it
     attached_at: tuple[Site, int] | None = None  # the latest assignment to a module, with its serial
     replaces: int = 0  # the trainables that were in its place before
+    checksum: Tensor | None = None  # of its values when a step first passed it by
     loaded: bool = False  # its values came from somewhere else
 
     def __post_init__(self) -> None:
@@ -203,7 +204,7 @@ class Ledger:
             spare = self._spare.get((site, shape), ())
             if len(spare) > SPARE_LEAVES:  # or a leaf made at every step would widen every set for ever
                 leaf = self._spare[site, shape].pop(0)
-                leaf.born = self.tick
+                leaf.born, leaf.checksum = self.tick, None
                 leaf.set_taint(None)
             else:
                 is_parameter = isinstance(tensor, torch.nn.Parameter)
@@ -425,6 +426,9 @@ class Ledger:
         record = self.hold(optimizer)
         record.stepped_at = site
         pending = union(one.pending for one in self._open)
+        for outsider in self.each(pending & ~self.held):
+            if outsider.checksum is None and (tensor := outsider.tensor()) is not None:
+                outsider.checksum = checksum(tensor)
         trainable, present = 0, 0
         unexplained: list[tuple[Leaf, Tensor]] = []
         for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):

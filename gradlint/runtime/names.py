@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from gradlint.runtime import private
 from gradlint.runtime.frames import Site, variables
+from gradlint.runtime.gradients import checksum
 from gradlint.runtime.ledger import Hidden, Leaf, shape_of
 from gradlint.runtime.lineage import Lineage
 from gradlint.runtime.syntax import Syntax, container, targets
@@ -89,6 +90,12 @@ class Names:
             leaf.requires_grad = tensor.requires_grad
             if not leaf.requires_grad and (stray := _misspelt_switch(tensor)):
                 leaf.misspelt = stray
+            if (
+                leaf.checksum is not None
+                and (now := checksum(tensor)) is not None
+                and now.item() != leaf.checksum.item()
+            ):
+                self.ledger.overwritten |= leaf.bit  # by a way that we cannot see, such as an optimizer's master copy
             if leaf.graded and not self.ledger.nonzero & leaf.bit and not tensor.is_meta:
                 is_zero = not private.local_part(tensor).any()
                 self.all_zero = self.all_zero & ~leaf.bit | leaf.bit * is_zero

@@ -65,11 +65,13 @@ class Steps:
     def before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.recover()
         step = _Step(optimizer, sys._getframe(2), self.sites.here())
-        again = any(other.optimizer is optimizer for other in thread.steps)  # through `super().step()`
+        outer = next((other for other in thread.steps if other.optimizer is optimizer), None)  # `super().step()`
         thread.steps = (*thread.steps, step)
         step.muted.__enter__()
-        if again:
+        if outer is not None:
             step.offered = True
+            if outer.offered and not outer.updated:
+                self._offer(outer)  # the subclass may have brought the gradients only now
             return None
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):

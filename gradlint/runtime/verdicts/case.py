@@ -189,7 +189,9 @@ class Case:
     ) -> None:
         remarks = [Related(text, at) for text, where in related if (at := self.at(where)) is not None]
         location = self.at(place) or next((remark.location for remark in remarks), _NOWHERE)
-        distinct = {remark.location: remark for remark in reversed(remarks) if remark.location != location}
+        distinct = {
+            remark.location: remark for remark in reversed(remarks) if not _is_within(remark.location, location)
+        }
         finding = Finding(
             rule,
             severity,
@@ -213,3 +215,8 @@ class Case:
                     self.findings[index] = finding
                 return
         self.findings.append(finding)
+
+
+def _is_within(inner: Location, outer: Location) -> bool:
+    ends_within = (inner.end_line, inner.end_column) <= (outer.end_line, outer.end_column)
+    return inner.order[:2] == outer.order[:2] and inner.order >= outer.order and ends_within

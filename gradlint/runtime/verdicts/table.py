@@ -16,7 +16,7 @@ def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> 
         known = rows.get(name := case.names.of(leaf))
         if _is_listed(case, leaf) and (known is None or _weight(case, leaf) >= _weight(case, known)):
             rows[name] = leaf
-    parameters = tuple(_row(case, name, leaf) for name, leaf in rows.items())
+    parameters = tuple(_row(case, name, leaf, crash_explained) for name, leaf in rows.items())
     cuts, sightings = _cuts(case)
     if broken := [leaf for leaf in rows.values() if not leaf.finite]:
         who = case.subject(sum(leaf.bit for leaf in broken))
@@ -55,13 +55,13 @@ def _weight(case: Case, leaf: Leaf) -> tuple[bool, bool, bool]:
     return leaf in case.outcomes, leaf.graded > 0, leaf.current
 
 
-def _row(case: Case, name: str, leaf: Leaf) -> Parameter:
+def _row(case: Case, name: str, leaf: Leaf, crashed: bool) -> Parameter:
     status, detail = _status(case, leaf)
     decided, blamed = case.outcomes.get(leaf, (None, None))
     if decided is not None:
         status, detail = decided, ""
     elif blamed is not None and status == "trains":
-        detail = "trains, with a faulty gradient"
+        detail = "its backward pass fails" if crashed else "gets a wrong gradient"
     return Parameter(name, leaf.shape, status, leaf.norm if leaf.finite else None, blamed, detail)
 
 

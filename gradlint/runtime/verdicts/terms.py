@@ -99,7 +99,7 @@ def weakened(case: Case) -> None:
         if not victims or cut in case.blamed_cuts:
             continue
         site, fresh = seen[-1].site, not any(cut in one.old_cuts for one in seen)
-        by_hand = victims & case.ledger.assigned
+        by_hand = victims & case.ledger.assigned or cut.written & case.ledger.read  # the chain rule, done by the code
         if (
             cut.kind in ("write", "rewrap")
             and cut.second_order

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from gradlint.finding import Location
 
@@ -48,7 +49,9 @@ def subject(names: list[str], everything: list[str]) -> Subject:
     parts = [_glob(group) for group in groups.values()]
     numberless = [re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", part) for part in parts]
     repeats = Counter(numberless)
-    parts = list(dict.fromkeys(g if repeats[g] > 1 else part for part, g in zip(parts, numberless, strict=True)))
+    others = [name for name in everything if name not in chosen]
+    exact = {g for g, n in repeats.items() if n > 1 and not any(fnmatchcase(o, g.replace("[", "[[]")) for o in others)}
+    parts = list(dict.fromkeys(g if g in exact else part for part, g in zip(parts, numberless, strict=True)))
     quoted = [f"`{part}`" for part in parts]
     if len(quoted) > MOST_NAMED + 1:
         quoted[MOST_NAMED:] = [f"{len(quoted) - MOST_NAMED} more"]
