@@ -241,6 +241,9 @@ def test_temporary_files_go_even_if_the_script_never_gets_to_remove_them(twins):
     twins.run("""
         Path(tempfile.mkdtemp(dir="."), "a.pt").write_text("x")
         tempfile.mkstemp(dir="out")
+        with tempfile.NamedTemporaryFile(dir=".") as only_for_its_name:
+            pass
+        Path(only_for_its_name.name).touch()
         os.rename(tempfile.mkstemp(dir=".")[1], "result.json")
     """)
     assert (twins.new, twins.created, twins.diverted) == (["result.json"], ["result.json"], [])

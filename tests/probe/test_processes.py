@@ -180,6 +180,30 @@ def test_a_launcher_under_the_probe_and_nccl_without_a_gpu(tmp_path):
     assert_all_ended(tmp_path / "pids", 2)
 
 
+def test_spawned_ranks_with_a_literal_cuda_and_sync_batch_norm(tmp_path):
+    spawning = f"""
+        import torch
+        from torch import nn
+
+        def train(rank):
+            torch.distributed.init_process_group("nccl", "tcp://127.0.0.1:{free_port()}", rank=rank, world_size=2)
+            model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.SyncBatchNorm(4), nn.Linear(4, 1)).cuda(rank)
+            model = nn.parallel.DistributedDataParallel(model, device_ids=[rank])
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            while True:
+                optimizer.zero_grad()
+                model(torch.randn(8, 4).cuda(rank)).square().mean().backward()
+                optimizer.step()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, nprocs=2)
+    """
+    write(tmp_path / "train.py", spawning)
+    done = probe(tmp_path, "train.py", env={"CUDA_VISIBLE_DEVICES": ""})
+    done.assert_quiet()
+    assert (done.run["device"], done.run["notices"]) == ("emulated-cuda", ["Merged over 2 ranks."])
+
+
 def test_hogwild_trains_in_forks(tmp_path):
     hogwild = """
         def train(index, model):

@@ -290,3 +290,7 @@ def _distributed(emulation: Emulation) -> None:
     device_mesh.init_device_mesh = adapted(device_mesh.init_device_mesh)
     parallel: Any = torch.nn.parallel.DistributedDataParallel
     parallel.__init__ = adapted(parallel.__init__)
+    # SyncBatchNorm has no CPU kernels. Each rank's own statistics let gradients flow the same way.
+    parallel._passing_sync_batchnorm_handle = _returning(None)
+    synchronised: Any = torch.nn.SyncBatchNorm
+    synchronised.forward = torch.nn.BatchNorm1d.forward

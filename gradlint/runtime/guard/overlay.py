@@ -105,6 +105,8 @@ class Overlay:
             if place is not None and (mode_of(place) or self._is_unguarded(place)):
                 return place
             self._check_folder_of(path)
+            if self.journal.created.get(path) == "temporary":  # `tempfile` was only asked for a name
+                fate = "temporary"
             if place == path and not self._is_checkpoint(path, fate):
                 if fate != "kept" or path in self.journal.created or not self.is_ours(os.path.dirname(path)):
                     self.journal.record("create", path, fate)
