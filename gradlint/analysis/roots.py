@@ -35,7 +35,7 @@ class _Analysis:
     project: Project
     claims: list[Claim] = field(default_factory=list)
     cleared: set[str] = field(default_factory=set)
-    trained: set[ir.Function] = field(default_factory=set)  # what a script ran to the end, and trained with
+    trained: set[ir.Function] = field(default_factory=set)  # what a script ran, with nothing unseen
 
     def run(self, file: File) -> None:
         for entry in entries(file):
@@ -55,14 +55,14 @@ class _Analysis:
         self.claims += (Claim(each.finding(trace), _doubts(evidence, each)) for each in found)
         if trace.whole_program and evidence.backwards:
             self._clear(evidence, found)
-            if trace.complete:
+            if trace.complete and not trace.escaped and not evidence.held & evidence.phantoms:
                 self.trained |= trace.executed
 
     def _clear(self, evidence: Evidence, found: list[Diagnosis]) -> None:
         """A script that trains knows more than the analysis of one class or function can."""
         trace = evidence.trace
         victims = union(each.victims for each in found)
-        meant = evidence.held | victims
+        meant = evidence.held | victims | trace.escaped | evidence.phantoms
         if evidence.sees_all_optimizers and trace.optimizers:
             matter = {_key(cut.site) for cut in trace.cuts if cut.leaves & meant}
             self.cleared |= {_key(cut.site) for cut in trace.cuts} - matter

@@ -33,7 +33,6 @@ def _never_happens(evidence: Evidence, sink: Sink) -> bool:
 class _Search:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.phantoms = evidence.where(lambda leaf: leaf.kind == "phantom" and leaf.proven)
         self.unproven = evidence.where(lambda leaf: not leaf.proven) | OUTSIDE
 
     def _alive(self, sink: Sink) -> int:
@@ -42,7 +41,7 @@ class _Search:
         applied = evidence.applied(sink)
         if sink.inputs is not None:
             return applied | OUTSIDE
-        all_known = applied >= 0 and not applied & self.phantoms and evidence.sees_all_optimizers
+        all_known = applied >= 0 and not applied & evidence.phantoms and evidence.sees_all_optimizers
         unseen = (evidence.trace.escaped | (0 if all_known else self.unproven)) & ~evidence.held
         forced = 0 if sink.certain else evidence.where(lambda leaf: leaf.kind == "bare" and leaf.tensor.cuts > MARKS)
         return (applied | unseen | OUTSIDE) & ~forced
@@ -74,6 +73,9 @@ class _Search:
         return union(each.leaves for each in self.evidence.trace.cuts_in(sink.loss.cuts) if each.site == cut.site)
 
     def _is_proof(self, cut: Cut, term: Term, sink: Sink) -> bool:
+        # A term that has a graph, and whose data some earlier step made, lacks an optimizer and not a path.
+        if term.node.live > OUTSIDE and cut.rule not in WRITES and sink.loops and cut.time < sink.loops[-1].loop_began:
+            return False
         if term.whole is None:
             return cut.proven if sink.certain else self._is_meant_as_a_loss(cut, term.node)
         if not cut.proven:

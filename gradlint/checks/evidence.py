@@ -65,6 +65,11 @@ class Evidence:
         return union(optimizer.holds for optimizer in self.trace.optimizers)
 
     @cached_property
+    def phantoms(self) -> int:
+        """Models whose code cannot be seen."""
+        return self.where(lambda leaf: leaf.kind == "phantom" and leaf.proven)
+
+    @cached_property
     def wanted(self) -> int:
         return self.where(lambda leaf: leaf.wanted)
 
@@ -78,7 +83,9 @@ class Evidence:
     @cached_property
     def stand_ins(self) -> int:
         """Copies made while training, which no optimizer has."""
-        return self.where(lambda leaf: leaf.copied and (leaf.loops or leaf.in_forward)) & ~self.held & ~self.wanted
+        called = not self.trace.whole_program
+        made = self.where(lambda leaf: leaf.copied and (leaf.loops or leaf.in_forward or (called and not leaf.in_init)))
+        return made & ~self.held & ~self.wanted
 
     @cached_property
     def sees_all_optimizers(self) -> bool:

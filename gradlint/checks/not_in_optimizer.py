@@ -78,7 +78,8 @@ def _verdict(evidence: Evidence, leaf: Leaf, optimizer: Optimizer, alone: int) -
         return None if leaf.loaded or leaf.in_forward or leaf.depth > 1 or not leaf.name else False
     if leaf.bit & alone:
         return True
-    if leaf.restored:
+    # A checkpoint that the trained parts are loaded from too is a run to resume, not a model to keep fixed.
+    if leaf.restored and not any(each.restored for each in evidence.trace.members(evidence.held)):
         return None
     if leaf.kind == "parameter" and not _upstream_only(evidence, leaf):
         return not leaf.loaded
@@ -105,7 +106,9 @@ def _alone_in_a_term(evidence: Evidence) -> int:
     """What some loss depends on, where that loss trains nothing else."""
     others = evidence.held | evidence.wanted | evidence.excused | OUTSIDE
     found = (node for sink in evidence.backwards if sink.accumulates for node in terms.live(sink.loss))
-    return union(node.live for node in found if node.op == "loss" and not node.live & others)
+    losses = [node for node in found if node.op == "loss"]
+    useful = {node.site for node in losses if node.live & others}
+    return union(node.live for node in losses if node.site not in useful)
 
 
 def _resting(leaf: Leaf) -> bool:

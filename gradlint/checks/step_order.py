@@ -20,8 +20,8 @@ def cleared_before_step(evidence: Evidence) -> Iterator[Diagnosis]:
         if not victims or any(type(culprit) is Sink for culprit in culprits):
             continue
         for step, clear in zip(steps, culprits, strict=True):
-            sink = next((s for s in reversed(evidence.backwards) if clear and s.time < clear.time), None)
-            if type(clear) is Clear and sink is not None and sink.feeds & victims:
+            sink = next((s for s in reversed(evidence.backwards) if s.time < step.time), None)
+            if type(clear) is Clear and sink is not None and sink.time < clear.time and sink.feeds & victims:
                 yield _cleared(evidence, sink, clear, step, victims)
                 break
 
@@ -33,7 +33,7 @@ def cleared_just_before_step(evidence: Evidence) -> Iterator[Diagnosis]:
         if type(sink) is not Sink or type(clear) is not Clear or type(step) is not Step or step.optimizer is None:
             continue
         in_a_row = step.last_unseen < clear.time and within(step.path, clear.path) and within(clear.path, sink.path)
-        if clear.optimizer is step.optimizer and sink.certain and in_a_row and not evidence.trace.set_by_hand:
+        if clear.optimizer is step.optimizer and sink.certain and in_a_row:
             others = [each for each in evidence.steps if each.site == step.site]
             if not any(type(_last_word(evidence, each, -1)) is Sink for each in others):
                 yield _cleared(evidence, sink, clear, step, sink.feeds & (step.leaves or ~OUTSIDE))

@@ -235,9 +235,10 @@ def _assign_to_tensor(run: Run, handle: Tensor, name: str | None, value: Value, 
     if name == "requires_grad":
         writes.set_requires_grad(run, handle, value, site)
     elif name in ("grad", "_grad"):
-        run.trace.set_by_hand |= 0 if value is NONE else handle.alias or handle.live
         if value is NONE:
             training.clear(run, handle.alias, site)
+        else:
+            run.set_gradient(handle.alias or handle.live)
     elif name == "data" and handle.kind.name == "TENSOR":
         writes.set_data(run, handle, value, site)
     elif nodes := graph.operands(run, (value,)):
@@ -251,7 +252,7 @@ def _assign_to_unknown(run: Run, unknown: Unknown, name: str | None, value: Valu
     if name == "requires_grad":
         opaque.set_requires_grad(run, unknown, value, site)
     elif name in ("grad", "_grad"):
-        run.trace.set_by_hand |= opaque.leaves_of(run, unknown)
+        run.set_gradient(opaque.leaves_of(run, unknown))
     elif name != "data":
         opaque.set_part(run, unknown, name or "*", value)
 

@@ -168,28 +168,23 @@ def _method(run: Run, subject: Instance, name: str, site: Site) -> Value:
 
 def _loosen(instance: Instance, depth: int = 0) -> None:
     """Any caller may have set a flag or a counter, or have called a method that fills in a None."""
-    methods = (
-        [] if instance.cls is None else [node for name, node in _methods(instance.cls).items() if name != "__init__"]
-    )
+    methods = _methods(instance.cls) if instance.cls else {}
+    filled = {each for name, node in methods.items() if name != "__init__" for each in _assigned(node.body)}
     for name, value in instance.slots.items():
-        if (type(value) is Const and isinstance(value.value, int | float)) or (
-            is_none(value) and any(name in node.words and _assigns(node.body, name) for node in methods)
-        ):
+        if type(value) is Const and (isinstance(value.value, int | float) or (is_none(value) and name in filled)):
             instance.slots[name] = Unknown()
         elif type(value) is Instance and not value.is_module and not depth:
             _loosen(value, 1)
 
 
-def _assigns(block: ir.Block, attribute: object) -> bool:
+def _assigned(block: ir.Block) -> Iterator[str]:
+    """The attributes that a method plainly sets."""
     for statement in block:
-        match statement:
-            case ir.Assign() if any(
-                type(each) is ir.Attribute and each.name == attribute for each in statement.targets
-            ):
-                return True
-            case ir.If() if any(_assigns(body, attribute) for _, body in statement.arms):
-                return True
-    return False
+        if type(statement) is ir.Assign:
+            yield from (target.name for target in statement.targets if type(target) is ir.Attribute)
+        elif type(statement) is ir.If:
+            for _, body in statement.arms:
+                yield from _assigned(body)
 
 
 def _returned(run: Run, result: Value) -> None:
@@ -206,25 +201,27 @@ def _other_uses(run: Run, subject: Instance, cls: Class, site: Site) -> None:
     trace.exposed |= _kept_graphs(run, subject)
     trace.judged_until = run.tick()
     run.training = True
+    judged, trains = set(trace.executed), any(sink.certain for sink in trace.sinks)
     for name, node in _methods(cls).items():
-        if node in trace.executed or name.endswith(".setter"):
+        if name in _MAIN or name.endswith(".setter") or (node in judged and trains):
             continue
         before, fuel = dict(subject.slots), run.fuel
         run.fuel = min(fuel, _QUICK_FUEL // 3)
+        escaped, result = trace.escaped, None
         with suppress(OutOfFuel):
-            trace.exposed |= _handed_out(run, _method(run, subject, name, site), subject)
-        run.fuel = fuel - 1
-        trace.reassigned |= {key for key, value in subject.slots.items() if before.get(key) is not value}
+            result = _method(run, subject, name, site)
+        # A caller may train the parameters that it gets, and differentiate any other tensor.
+        trace.exposed |= trace.escaped
+        trace.escaped = trace.escaped if trains else escaped
+        run.fuel = fuel
+        if result is not None and result is not subject:
+            trace.escaped |= contents.trainables_in(result)
+            trace.exposed |= opaque.reach(run, [result])
+        trace.reassigned |= (
+            set() if node in judged else {key for key, value in subject.slots.items() if before.get(key) is not value}
+        )
         trace.exposed |= _kept_graphs(run, subject)
         subject.slots = before
-
-
-def _handed_out(run: Run, result: Value, subject: Instance) -> int:
-    """A caller may train the parameters that it gets, and differentiate any other tensor."""
-    if result is subject:
-        return 0
-    run.trace.escaped |= contents.trainables_in(result)
-    return opaque.reach(run, [result])
 
 
 def _kept_graphs(run: Run, subject: Instance) -> int:

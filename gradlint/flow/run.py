@@ -131,6 +131,11 @@ class Run:
         sinks = self.trace.sinks
         return bool(sinks and self.loops and sinks[-1].loops) and sinks[-1].loops[0][0] == self.loops[0][0]
 
+    def set_gradient(self, leaves: int) -> None:
+        """The code fills `.grad` by itself."""
+        self.trace.set_by_hand |= leaves
+        self.last_unseen = self.tick()
+
     def spend(self, fuel: int) -> None:
         self.fuel -= fuel
         if self.fuel < 0:

@@ -41,7 +41,7 @@ class Step:
     site: Site
     time: int
     path: Path
-    last_unseen: int = 0  # when code that cannot be seen last ran
+    last_unseen: int = 0  # when gradients may last have been filled in some other way
     of_many: bool = False  # the optimizer stands for several, each with a model of its own
 
 

@@ -287,8 +287,8 @@ class Instance(Mutable):
     """An object of one of the project's classes, or of a class of torch.nn, whose name is then its `layer`."""
 
     __slots__ = (
-        "cls", "depth", "guesses", "hooks", "is_module", "layer", "name", "owner", "resting", "roused", "shallow", "site",
-        "stored_at", "wild",
+        "cls", "depth", "guesses", "hooks", "is_module", "layer", "name", "owner", "resting", "roused", "shallow",
+        "site", "stored_at", "wild",
     )  # fmt: skip
 
     def __init__(self, cls: Class | None, layer: str, is_module: bool, site: Site, born: int) -> None:

@@ -25,7 +25,7 @@ def in_place(run: Run, handle: Tensor, name: str, sources: list[Tensor], site: S
         if name == "zero_":
             training.clear(run, differentiated.alias, site)
         elif any(source is not run.blank for source in sources):
-            run.trace.set_by_hand |= differentiated.alias or differentiated.live
+            run.set_gradient(differentiated.alias or differentiated.live)
         return handle
     untracked = _through_data(handle) or run.region is not None
     how = "a write under no_grad" if run.region and not _through_data(handle) else "a write through .data"
