@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gradlint.finding import Finding, Location, Parameter, Related, Severity, Status, is_allowed
 from gradlint.runtime.observation import Observation
+from gradlint.runtime.words import reworded, subject
 
 # A trainable that works on one rank works; a fault of any other kind on one rank is a fault.
 _PRECEDENCE: tuple[Status, ...] = (
@@ -144,6 +145,10 @@ def combine(observations: Sequence[Observation]) -> Observation:
             first = finding if finding.severity == "error" and first.severity == "note" else first
             every = tuple(dict.fromkeys(first.victims + (victims or finding.victims)))
             findings[finding.rule, finding.location] = replace(first, victims=every)
+    for key, finding in findings.items():
+        if finding.rule in ("GRD501", "GRD503") and finding.severity == "note":
+            who = subject(list(finding.victims), list(rows))
+            findings[key] = replace(finding, message=reworded(finding.message, who))
     return Observation(
         tuple(findings.values()),
         tuple(rows.values()),

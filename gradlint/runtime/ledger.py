@@ -113,7 +113,6 @@ class OptimizerSite:
     ever_held: int = 0
     groups: tuple[int, ...] = ()
     steps: int = 0
-    fed_steps: int = 0  # steps at which some gradient was there
     frozen_steps: int = 0  # the latest steps in a row at which all that it holds was frozen
     cleared_steps: int = 0  # steps that found the gradients wiped
     cleared_at: Site | None = None
@@ -299,21 +298,22 @@ class Ledger:
             if sources & wanted:
                 self.reached[cut] = self.reached.get(cut, 0) | sources & wanted
 
-    def snapshot(self) -> dict[Leaf, tuple[Tensor, int]]:
+    def _within_reach(self, live: int) -> list[tuple[Leaf, Tensor]]:
+        """Reading a `.grad` while another thread clears it corrupts torch's memory, so threads keep to their own."""
+        alone = len(self._runs) == 1 and threading.current_thread() is threading.main_thread()
+        return self.alive() if alone else [pair for pair in self.alive() if pair[0].bit & live]
+
+    def snapshot(self, live: int) -> dict[Leaf, tuple[Tensor, int]]:
         return {
             leaf: (grad, private.version_of(grad))
-            for leaf, tensor in self.alive()
+            for leaf, tensor in self._within_reach(live)
             if tensor.is_leaf and (grad := tensor.grad) is not None
         }
 
     def arrivals(self, before: dict[Leaf, tuple[Tensor, int]], live: int) -> list[tuple[Leaf, Tensor | None]]:
         """The gradients that are new since the snapshot. Hooks are not needed, so none runs on autograd's threads."""
         found: list[tuple[Leaf, Tensor | None]] = []
-        shared = len(self._runs) > 1  # another thread's pass may have run meanwhile
-        for leaf, tensor in self.alive():
-            leaf.requires_grad = tensor.requires_grad
-            if shared and not live & leaf.bit:
-                continue
+        for leaf, tensor in self._within_reach(live):
             grad = tensor.grad if tensor.is_leaf else None
             if grad is not None:
                 old = before.get(leaf)
@@ -452,7 +452,6 @@ class Ledger:
                 leaf.norm = norm if norm is not None and math.isfinite(norm) else None
         self.offered |= trainable
         self.stepped |= present
-        record.fed_steps += bool(present)
         record.frozen_steps = 0 if trainable or present else record.frozen_steps + 1
         if not present and self._cleared & record.held:
             record.cleared_steps += 1

@@ -83,7 +83,7 @@ class Passes:
         site, root = self.lineage.sites.here(), self.root(request)
         record = Pass(site, kind, ledger.tick, root, scalar, wanted, request.retains, request.creates_graph)
         ledger.begin(record)
-        return Running(request, record, ledger.snapshot() if request.accumulates else {})
+        return Running(request, record, ledger.snapshot(root.live) if request.accumulates else {})
 
     def end(self, running: Running, results: Any) -> None:
         ledger, request, record = self.ledger, running.request, running.record

@@ -9,13 +9,13 @@ from functools import cached_property
 
 from gradlint.catalog import rules
 from gradlint.finding import Finding, Location, Related, Severity, Status, is_allowed
+from gradlint.runtime import words
 from gradlint.runtime.frames import Site
 from gradlint.runtime.ledger import Leaf, OptimizerSite, Pass
 from gradlint.runtime.names import Names
 from gradlint.runtime.syntax import Syntax
 from gradlint.runtime.tracer import Tracer
 from gradlint.runtime.values import CutSite, Value, union
-from gradlint.runtime.verdicts import words
 
 Refusal = tuple[Site, list[Value]]
 Remark = tuple[str, Site | Location | None]

@@ -59,6 +59,11 @@ def subject(names: list[str], everything: list[str]) -> Subject:
     return Subject(text, len(quoted) > 1)
 
 
+def reworded(message: str, who: Subject) -> str:
+    """`message` with `who` in the place of the first trainables that it names."""
+    return re.sub(r"`[^`]+`((, | and )(`[^`]+`|\d+ more))*", lambda _: who.text, message, count=1)
+
+
 def _prefixes(name: str) -> list[str]:
     return [name[: found.end()] for found in re.finditer(r"[.\[]", name)]
 
