@@ -27,7 +27,7 @@ def analyse(
 
     Imports are always followed. `neighbours` lists the rest of the project, which is searched for importers of `files`.
     `with_imports` also reports on the local modules that `files` import. `contents` stands in for files on disk.
-    `cache` is a folder, `jobs` defaults to the number of cores, and `progress` is called with (done, total).
+    `cache` is a folder, `jobs` defaults to the cores, up to 8, and `progress` is called with (done, total).
     """
     project = Project({str(path): data for path, data in (contents or {}).items()})
     asked = sorted(set(map(str, files)))

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gradlint.finding import Finding
-
-# An import as (the script that runs, the importing file, dots, name).
-Query = tuple[str, str, int, str]
+from gradlint.flow.project import Query
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gradlint.analysis.results import Result
 from gradlint.flow.project import Project
 
 _BYTES_FOR_A_WORKER = 400_000  # less takes no longer to analyse than a process takes to start
+_MOST_WORKERS = 8  # unless asked for, since each takes some 100 MB
 _CHUNKS_FOR_A_WORKER = 12
 _DEEPEST = 30_000  # Python calls; the limits on a file's nesting keep within this
 
@@ -23,7 +24,7 @@ _project: Project | None = None  # a worker's own
 
 def results_of(project: Project, paths: Sequence[str], jobs: int | None) -> Iterator[tuple[str, Result]]:
     sizes = [_size(path) for path in paths]
-    workers = min(jobs or _cores(), sum(sizes) // _BYTES_FOR_A_WORKER, len(paths))
+    workers = min(jobs or min(_cores(), _MOST_WORKERS), sum(sizes) // _BYTES_FOR_A_WORKER, len(paths))
     left = dict.fromkeys(paths)
     if workers > 1:
         for path, result in _in_pool(project.contents, _chunks(paths, sizes, workers), workers):
@@ -92,7 +93,7 @@ def _in_pool(contents: Mapping[str, bytes], chunks: list[list[str]], workers: in
     others, unfinished = set(multiprocessing.active_children()), True
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
     try:
-        pool = ProcessPoolExecutor(workers, context, _start_worker, (dict(contents),))
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (dict(contents), workers))
     except (OSError, NotImplementedError):
         return
     try:
@@ -112,11 +113,11 @@ def _runs_as_command() -> bool:
     return program.stem == "gradlint" or program.parts[-2:] == ("gradlint", "__main__.py")
 
 
-def _start_worker(contents: Mapping[str, bytes]) -> None:
+def _start_worker(contents: Mapping[str, bytes], workers: int) -> None:
     global _project
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.disable()
-    _project = Project(contents)
+    _project = Project(contents, workers)
 
 
 def _work(paths: list[str]) -> list[tuple[str, Result]]:

@@ -42,6 +42,9 @@ def first_cut(evidence: Evidence, node: Tensor, leaves: int, sink: Sink) -> Cut 
     cuts = [cut for cut in every if cut.leaves & leaves and not _feeds_a_target(cut, every)]
     # A sample whose `log_prob` is taken trains through that.
     cuts = [cut for cut in cuts if not (cut.source.kind is Kind.DISTRIBUTION and cut.bit & evidence.trace.scored)]
+    # A copy may have an optimizer of its own, unless all of them are in sight.
+    trained_elsewhere = evidence.trace.escaped | evidence.held if evidence.sees_all_optimizers else -1
+    cuts = [cut for cut in cuts if cut.how != DEEPCOPY or not cut.target & trained_elsewhere]
     since = sink.loops[-1].began if sink.loops else 0
 
     def rank(cut: Cut) -> tuple[bool, ...]:

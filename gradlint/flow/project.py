@@ -16,7 +16,7 @@ from gradlint.source.text import Source, Unreadable, decode, read_bytes
 _MODELLED = frozenset({"torch", "numpy", "scipy", *sys.stdlib_module_names})
 _ROOT_MARKERS = (".git", "pyproject.toml", "setup.py")
 _MOST_ANCESTORS = 8
-_KEPT_CHARACTERS = 12_000_000  # of source, whose IR takes about fifteen times as many bytes
+_KEPT_CHARACTERS = 20_000_000  # of source, in all processes together; its IR takes about fifteen times as many bytes
 
 # An import as (the script that runs, the importing file, dots, name).
 Query = tuple[str, str, int, str]
@@ -38,8 +38,9 @@ class File:
 class Project:
     """`read` and `asked` gather what an analysis depended on, so that its result can be cached."""
 
-    def __init__(self, contents: Mapping[str, bytes]) -> None:
+    def __init__(self, contents: Mapping[str, bytes], processes: int = 1) -> None:
         self.contents = contents
+        self._most_kept = _KEPT_CHARACTERS // processes
         self.read: set[str] = set()
         self.asked: dict[Query, str | None] = {}
         self._files: OrderedDict[str, File | Unreadable] = OrderedDict()
@@ -91,7 +92,7 @@ class Project:
     def forget(self) -> None:
         """Between two analyses: drop the record of dependencies, and the files that were used longest ago."""
         self.read, self.asked = set(), {}
-        while self._kept > _KEPT_CHARACTERS:
+        while self._kept > self._most_kept:
             _, dropped = self._files.popitem(last=False)
             self._kept -= len(dropped.source.text) if isinstance(dropped, File) else 0
 
