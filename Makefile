@@ -9,7 +9,7 @@ export OMP_NUM_THREADS := 1
 
 # The demo is a broken script, so the probe must exit with 1.
 demo: $(VENV)/probe-installed
-	cd fixtures/cases/core-blend-by-vector/broken && { $(BIN)/gradlint probe --no-cache train.py; test $$? -eq 1; }
+	cd fixtures/cases/core-blend-by-vector/broken && { $(BIN)/gradlint probe train.py; test $$? -eq 1; }
 
 test: $(VENV)/dev-installed
 	PATH="$(BIN):$$PATH" $(BIN)/pytest -q -n auto --maxprocesses 4

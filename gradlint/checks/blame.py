@@ -86,10 +86,10 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
     who = names.phrase(trace, victims)
     reason = _REASONS[cut.rule].format(cut.how)
     related: list[tuple[str, Site | None]] = evidence.origins(victims)
-    if cut.source.op != "leaf" and cut.rule != "GRD305":
-        source = next((each for each in (cut.source, *cut.source.parents) if each.live & victims), cut.source)
-        outside = source.site is not None and not _inside(source.site, cut.site) and source.op != "leaf"
-        related += [(f"depends on {who}", source.site)] if outside else []
+    if cut.rule != "GRD305":
+        computed = (each for each in (cut.source, *cut.source.parents) if each.live & victims and each.op != "leaf")
+        sources = (each.site for each in computed if each.site is not None and not _inside(each.site, cut.statement))
+        related.append((f"depends on {who}", next(sources, None)))
     site = _with_its_region(cut)
     related.append(("gradient is switched off here", cut.region if site is cut.site else None))
     if term is None or term is sink.loss or (sink.certain and not victims & evidence.fed):

@@ -11,7 +11,7 @@ from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, ancestors, union
 from gradlint.checks.terms import Term
 from gradlint.flow.trace import Sink
-from gradlint.flow.values import MARKS, OUTSIDE, Cut, Tensor
+from gradlint.flow.values import DEEPCOPY, MARKS, OUTSIDE, Cut, Tensor
 
 _CUTS = ("cut", "detached", "no_grad")
 
@@ -55,7 +55,7 @@ class _Search:
         detached = [node for term, _ in found for node in terms.summands(term.node) if node.op == "detached"]
         cancelled = {source for node in detached for source in node.parents if source in self.live_terms}
         for term, cut in found:
-            if cut is None or cut.in_init or not self._is_proof(cut, term, sink):
+            if cut is None or not self._may_be_blamed(cut, term) or not self._is_proof(cut, term, sink):
                 continue
             if term.whole is None or not self._intended(cut, term, cancelled):
                 yield blame(evidence, cut, self._victims(cut, sink) & meant, sink, term.node)
@@ -65,8 +65,17 @@ class _Search:
         meant = self.evidence.applied(sink) & ~self.unproven
         for term in terms.dead(sink, self._alive(sink) & ~self.unproven) if sink.certain else ():
             cut = first_cut(self.evidence, term.node, meant, sink)
-            if cut is not None and cut.rule in WRITES and cut.target & term.node.live and not cut.in_init:
+            if (
+                cut is not None
+                and cut.rule in WRITES
+                and cut.target & term.node.live
+                and self._may_be_blamed(cut, term)
+            ):
                 yield blame(self.evidence, cut, self._victims(cut, sink) & meant, sink, term.node)
+
+    def _may_be_blamed(self, cut: Cut, term: Term) -> bool:
+        """First values are no path. Nor is a copy that has a loss of its own, beside an original that has one too."""
+        return not cut.in_init and not (cut.how == DEEPCOPY and term.whole is None and cut.leaves & self.evidence.fed)
 
     def _victims(self, cut: Cut, sink: Sink) -> int:
         """A line in a loop cuts many times."""

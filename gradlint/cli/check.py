@@ -33,7 +33,7 @@ from gradlint.source.limits import MOST_NOTEBOOK
 @click.option("--force-exclude/--no-force-exclude", default=None, help="Skip excluded files even if they are named.")
 @click.option("--respect-gitignore/--no-respect-gitignore", default=None, help="Skip what git ignores.  [default: yes]")
 @click.option("--stdin-filename", metavar="PATH", help="The file that standard input stands in for.")
-@click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="How many processes.  [default: all cores]")
+@click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="How many processes.  [default: up to 8]")
 @click.option("-n", "--no-cache", is_flag=True, envvar="GRADLINT_NO_CACHE", help="Neither read nor write the cache.")
 @click.option(
     "--cache-dir",
