@@ -9,7 +9,7 @@ from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union
 from gradlint.finding import Hint
 from gradlint.flow.trace import Sink
-from gradlint.flow.values import DEEPCOPY, Cut, Kind, Site, Tensor
+from gradlint.flow.values import DEEPCOPY, STATE_DICT, Cut, Kind, Site, Tensor
 
 WRITES = ("GRD101", "GRD102", "GRD103", "GRD104")
 ON_PURPOSE = ("GRD304", "GRD305")  # what people write when they mean to stop gradient
@@ -30,6 +30,7 @@ _REASONS = {
     "GRD309": "{} makes a new leaf that has no history",
 }
 _HELP = {
+    STATE_DICT: "go over `parameters()` or `named_parameters()`, whose tensors keep their history",
     "sample()": "draw with `rsample()`, or train through `log_prob` of the sample",
     DEEPCOPY: "keep the changed weights in a dict and call torch.func.functional_call(model, weights, inputs)",
     "dist.all_gather": "use torch.distributed.nn.functional.all_gather, or put this rank's own tensor back in the list",

@@ -113,9 +113,11 @@ class Evidence:
         applied, pending = self.wanted, everything
         if not sink.certain or not (self.trace.optimizers or self.trace.whole_program):
             return everything
-        for event in self.trace.events:
-            if event.time < sink.time or self.exclusive(event, sink):
-                continue
+        events = [event for event in self.trace.events if event.time > sink.time and not self.exclusive(event, sink)]
+        if not self.trace.whole_program and not sink.loops:
+            # A method that makes one step is called again, so what came before it comes after it too.
+            events += [event for event in self.trace.events if event.time < sink.time]
+        for event in events:
             if type(event) is Step:
                 unknown = event.optimizer is not None and event.optimizer.site is None
                 applied |= pending & (everything if unknown else event.leaves)

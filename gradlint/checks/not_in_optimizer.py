@@ -37,7 +37,7 @@ def replaced(evidence: Evidence) -> Iterator[Diagnosis]:
         step = next((s for s in evidence.steps if s.time > time and s.leaves & old and s.optimizer), None)
         if step is None or step.optimizer is None or step.optimizer.born > time or not (victims := new & neglected):
             continue
-        if any(sink.time > time and sink.feeds & old for sink in trace.sinks):
+        if any(sink.time > time and sink.feeds & old & ~evidence.phantoms for sink in trace.sinks):
             continue
         who = names.phrase(trace, victims, "never trains", "never train")
         message = f"{who}: the optimizer was built earlier, and still holds the parameters that this replaces"

@@ -146,6 +146,8 @@ def _class(run: Run, cls: Class, site: Site) -> None:
     elif is_model and classes.defines(cls, "forward"):
         forward = classes.bound_member(run, subject, "forward")
         _returned(run, modules.call_module(run, subject, calls.unknown_arguments(forward, site, [])))
+    elif is_model and not cls.unseen_base:
+        losses = [name for name, node in own.items() if not name.startswith("_") and len(node.parameters) > 1]
     for name in losses:
         if own[name] not in run.trace.executed:
             _returned(run, _method(run, subject, name, site))

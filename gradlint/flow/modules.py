@@ -24,6 +24,7 @@ from gradlint.flow.values import (
     FALSE,
     ITEMS,
     NONE,
+    STATE_DICT,
     TRUE,
     Call,
     Const,
@@ -358,9 +359,12 @@ def _state_dict(run: Run, model: Value, call: Call) -> Value:
     state = Dictionary(run.tick())
     state.open, state.state_of = True, model
     keeps_graph = branches.truth(run, call.keywords.get("keep_vars", FALSE)) is not False
+    source = Tensor("gather", (), 0, 0, Kind.MAYBE, call.site, run.clock)
+    cut = run.new_cut("GRD304", STATE_DICT, call.site, source, 0)
     for name, handle in parameters(run, model)[0]:
         node = graph.node_of(run, handle)
-        entry = Tensor("detached", (), 0, 0, Kind.TENSOR, call.site, run.tick())
+        cut.leaves |= node.live
+        entry = Tensor("detached", (), 0, cut.bit, Kind.TENSOR, call.site, run.tick())
         entry.alias, entry.base = node.alias, node
         containers.put(run, state, ANY_KEY if name is None else name, handle if keeps_graph else entry)
     return state

@@ -8,6 +8,7 @@ from functools import partial
 from gradlint.flow import branches, calls, contents, graph, modules, tensors, training, writes
 from gradlint.flow.facts import FRAMEWORKS, OPERATIONS
 from gradlint.flow.run import Run
+from gradlint.flow.trace import Replacement
 from gradlint.flow.values import (
     ITEMS,
     NONE,
@@ -60,9 +61,16 @@ def set_part(run: Run, unknown: Unknown, key: object, value: Value) -> None:
     if key != "*" and type(value) is not Const:
         old = None if unknown.parts is None else unknown.parts.get(key)
         unknown.parts = {**(unknown.parts or {}), key: branches.join(run, (old, value)) if old and run.path else value}
-    given = reach(run, [value])
-    (unknown.root or unknown).holds |= given
-    run.trace.escaped |= 0 if type(value) is Tensor and value.leaf is None else given
+    root, given = unknown.root or unknown, reach(run, [value])
+    root.holds |= given
+    if (
+        type(value) is Instance
+        and root.leaf is not None
+        and any(o.surely & root.leaf.bit for o in run.trace.optimizers)
+    ):
+        run.trace.replacements.append(Replacement(root.leaf.bit, given, run.frame.site, run.tick()))
+    elif type(value) is not Tensor or value.leaf is not None:
+        run.trace.escaped |= given
 
 
 def leaves_of(run: Run, value: Value) -> int:
@@ -153,7 +161,7 @@ def call_function(run: Run, name: str, call: Call, own: int = 0, root: Unknown |
     computed = [node for node in nodes if node.op not in ("input", "leaf", "either") or type(call.get(0)) is Tensor]
     if not any(node.live or node.cuts for node in computed) and (not own or run.building is not None or not nodes):
         made = Unknown(live & OUTSIDE | (root.live if root else 0), root, (given | live | own) & ~OUTSIDE)
-        if root is not None and made.holds & ~own:
+        if root is not None and (made.holds & ~own or not (own or root.live)):
             made.root = None
         return made
     if root is not None:

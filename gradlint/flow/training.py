@@ -51,6 +51,9 @@ def backward(run: Run, loss: Tensor, call: Call) -> Value:
     if not is_none(gradient := call.get(1, "gradient", "grad_tensors")):
         # Not a scalar loss, so its parts are no terms.
         loss = graph.derive(run, "op", [loss, *graph.operands(run, [gradient or NONE])], None)
+    for cut in run.trace.cuts_in(loss.cuts) if loss.leaf is not None else ():
+        if cut.rule == "GRD104" and cut.site == loss.site:
+            cut.rule = "GRD309"
     event = sink(run, loss, call.site)
     event.retains = call.loose or any(_maybe(run, call.get(*at)) for at in ((2, "retain_graph"), (3, "create_graph")))
     if not is_none(inputs := call.keywords.get("inputs")):

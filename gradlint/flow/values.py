@@ -21,6 +21,7 @@ MARKS = FROM_GRAD | SECOND_ORDER
 
 
 DEEPCOPY = "copy.deepcopy"
+STATE_DICT = "state_dict()"
 
 
 class Site(NamedTuple):

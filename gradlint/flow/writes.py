@@ -8,7 +8,7 @@ from gradlint.flow import branches, graph, training
 from gradlint.flow.facts import TORCH
 from gradlint.flow.run import Run
 from gradlint.flow.trace import Overwrite
-from gradlint.flow.values import FROM_GRAD, MARKS, OUTSIDE, Cut, Kind, Leaf, Site, Tensor, Value
+from gradlint.flow.values import FROM_GRAD, MARKS, OUTSIDE, STATE_DICT, Cut, Kind, Leaf, Site, Tensor, Value
 
 _OPERATIONS = {"add_": "add", "sub_": "sub", "mul_": "mul", "div_": "div"}
 _EXPLICIT = ("GRD304", "GRD305")
@@ -99,6 +99,10 @@ def set_data(run: Run, handle: Tensor, value: Value, site: Site) -> None:
 def write(run: Run, target: int, sources: list[Tensor], rule: str, how: str, site: Site, *, keeps: bool) -> None:
     """Give trainables new values, which bring no history. Unless it `keeps` them, the old values are gone."""
     dropped = _drop_history(run, sources, target, rule, how, site, None)
+    own_weights = all(
+        cut.how == STATE_DICT and cut.leaves & target for each in sources for cut in run.trace.cuts_in(each.cuts)
+    )
+    computed = not own_weights or any(each.live or each.cuts & MARKS for each in sources)
     several = bool(target & (target - 1))
     for leaf in run.trace.members(target):
         weak = keeps or (several and rule == "GRD101") or run.undecided_since(leaf.born)
@@ -106,7 +110,7 @@ def write(run: Run, target: int, sources: list[Tensor], rule: str, how: str, sit
         graph.restate(run, leaf, (old if weak else 0) | dropped)
         if sources and any(source is not run.blank for source in sources):
             leaf.loaded = True
-            leaf.updated |= run.calling is not None or (run.training and any(s.live or s.cuts for s in sources))
+            leaf.updated |= run.calling is not None or (run.training and computed)
     if any(source.cuts & FROM_GRAD for source in sources) and not any(source.live & ~target for source in sources):
         training.updated_by_hand(run, target, site)
 
@@ -121,7 +125,9 @@ def _drop_history(
         source.cuts |= each.cuts
     leaves, cuts = source.live, source.cuts & ~MARKS
     for earlier in list(run.trace.cuts_in(cuts)):
-        if _serves_the_write(run, earlier):
+        if earlier.how == STATE_DICT:
+            cuts ^= earlier.bit  # Copying plain weights from model to model is what it is for.
+        elif _serves_the_write(run, earlier):
             leaves |= earlier.leaves
             cuts ^= earlier.bit
     if into is not None and into.op == "buffer":
@@ -148,7 +154,9 @@ def set_requires_grad(run: Run, handle: Tensor, flag: Value, site: Site) -> None
         return
     if wanted is False:
         return
-    if node.live > OUTSIDE or (node.live and node.op != "input"):
+    # Nobody sets it on a result unless that has no graph, whatever an unknown loss function might have added.
+    was_cut = node.cuts > MARKS and node.kind is Kind.MAYBE and not any(e.proven for e in run.trace.members(node.live))
+    if (node.live > OUTSIDE or (node.live and node.op != "input")) and not was_cut:
         return
     leaf = _leaf_from(run, "bare", node, site)
     leaf.doubtful = wanted is None
@@ -186,7 +194,7 @@ def _leaf_from(run: Run, kind: Literal["parameter", "bare"], source: Tensor, sit
     leaf = run.new_leaf(kind, site)
     leaf.tensor.cuts, leaf.tensor.grade = source.cuts & ~MARKS, source.grade
     earlier = [each for cut in run.trace.cuts_in(source.cuts) for each in run.trace.members(cut.leaves)]
-    leaf.copied, leaf.was_loss = any(each.proven for each in earlier), source.grade > 0
+    leaf.copied, leaf.was_loss = any(each.proven or kind == "bare" for each in earlier), source.grade > 0
     origins = _origins(source, 5)
     leaf.placed = bool(origins & {"placed", "move", "cast", "input", "unknown", "detached", "leaf", "part"})
     leaf.loaded = source.cuts > MARKS or bool(origins & {"input", "unknown", "part", "literal"})
