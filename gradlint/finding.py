@@ -12,12 +12,13 @@ Evidence = Literal["static", "observed", "both"]
 Status = Literal["trains", "no-gradient", "zero-gradient", "non-finite", "stale", "not-updated", "frozen", "unused"]
 Stopped = Literal["steps", "finished", "timeout", "interrupted", "crash"]
 
-# What the analyzer proved beyond the finding itself, for the fixer and the merge. Never printed.
+# What an engine knows beyond the finding itself, for the fixer and the merge. Never printed.
 Hint = Literal[
     "all-tensors",  # GRD301: the argument is one flat list or tuple, and every item is a tensor
     "all-modules",  # GRD402: every item of the container is a module
     "all-parameters",  # GRD402: every item of the container is an nn.Parameter
     "other-device",  # GRD401: harmless where the move does nothing, so a CPU run cannot disprove it
+    "presumed",  # GRD404, from a run: a separate network, with no sign either way that it is meant to train
 ]
 
 

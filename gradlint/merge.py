@@ -77,8 +77,10 @@ def _same_cause(guess: Finding, findings: list[Finding], observation: Observatio
 
 
 def _joined(guess: Finding, seen: Finding) -> Finding:
-    # A cut that the run only notes has a reason to be meant, such as a warm-up, and a second sighting does not undo it.
-    doubted = seen.severity == "note" and _family(seen) == "cut"
+    # A cut or a new layer that the run only notes has a reason to be meant, and a second sighting does not undo it.
+    doubted = seen.severity == "note" and (_family(seen) == "cut" or seen.rule == "GRD403")
+    # That a whole network gets gradients and no update does not settle the analyzer's doubt whether it should train.
+    doubted |= guess.severity == "note" and "presumed" in seen.hints
     severity: Severity = "error" if "error" in (guess.severity, seen.severity) and not doubted else "note"
     if seen.rule == "GRD501" and guess.rule != seen.rule:  # the run has the victims, and the analyzer the cause
         return replace(guess, severity=severity, evidence="both", victims=seen.victims, observed=seen.observed)

@@ -173,6 +173,8 @@ class Ledger:
         self.spent = 0  # its gradient went into a write, or into another's .grad
         self.assigned = 0  # its .grad was set by hand
         self.differentiated = 0  # it was an input of autograd.grad
+        self.weights = 0  # a layer or a matrix product applied it to its input; looking up a row does not count
+        self.compared = 0  # it was compared with another trainable, with no data in between
         self.expected = 0
         self.tainted = 0
         self._first: list[Pass] = []

@@ -14,7 +14,7 @@ from torch import Tensor
 from gradlint.runtime import private, terms
 from gradlint.runtime.frames import Site, Sites
 from gradlint.runtime.ledger import Ledger
-from gradlint.runtime.operations import COMPARISONS, LAYERS, PRODUCTS, Operation
+from gradlint.runtime.operations import COMPARISONS, LAYERS, PRODUCTS, WEIGHING, Operation
 from gradlint.runtime.values import (
     CONSTANTS,
     DATA,
@@ -32,6 +32,7 @@ from gradlint.runtime.values import (
 Inputs = list[tuple[Any, Value]]
 
 _INERT = frozenset({type(None), bool, int, str, slice, torch.dtype, torch.device})
+_DRAWS = frozenset({"sample()", "bernoulli", "normal", "poisson"})
 
 
 class Lineage:
@@ -164,9 +165,21 @@ class Lineage:
                 marked = True
             if value.first_use is None:
                 value.first_use = site
-        if marked and len(inputs) == 2 and operation.name in COMPARISONS:
-            self._compare(inputs[0][1], inputs[1][1])
-            self._compare(inputs[1][1], inputs[0][1])
+        if operation.name in WEIGHING:
+            for tensor, value in inputs:
+                if tensor is not first and value.mixture < DATA and torch.is_grad_enabled():
+                    self.ledger.weights |= value.live
+        elif len(inputs) == 2 and operation.name in COMPARISONS:
+            (_, one), (_, other) = inputs
+            if one.live and other.live and max(one.mixture, other.mixture) < DATA:
+                self.ledger.compared |= one.live ^ other.live
+            if marked:
+                self._compare(one, other)
+                self._compare(other, one)
+        elif len(inputs) == 2 and operation.linearity == "multiply":
+            (left, one), (right, other) = inputs
+            if one.is_leaf and other.is_leaf and one.live and other.live and left.numel() == right.numel() > 1:
+                self.ledger.compared |= one.live ^ other.live  # an inner product of two weights
 
     def reuse(self, value: Value, site: Site, scalar: bool) -> Reuse:
         assert value.site is not None
@@ -327,6 +340,8 @@ def mark_deliberate(value: Value, *kinds: CutKind) -> None:
 def _note_fate(operation: Operation, inputs: Inputs, made: Value) -> None:
     """A gradient that is fed to a layer is a constant by design. So is a sample that meets its own distribution."""
     for cut in made.last:
+        if cut.operation in _DRAWS and not cut.scored:
+            cut.scored = _scores(operation, inputs, cut)
         if cut.kind == "gradient":
             cut.deliberate |= operation.name in LAYERS or operation.name in PRODUCTS
             if made.live and (operation.linearity in ("add", "subtract") or operation.takes_data):
@@ -334,6 +349,13 @@ def _note_fate(operation: Operation, inputs: Inputs, made: Value) -> None:
         elif cut.kind == "sample":
             drawn = any(cut in value.last and not value.live for _, value in inputs)
             cut.deliberate |= drawn and bool(made.live & cut.sources)
+
+
+def _scores(operation: Operation, inputs: Inputs, cut: CutSite) -> bool:
+    """Two factors depend on a sample, and just one of them on its distribution too."""
+    if operation.linearity != "multiply" and operation.name != "dot" and operation.name not in PRODUCTS:
+        return False
+    return {bool(value.live & cut.sources) for _, value in inputs if cut in value.cuts} == {True, False}
 
 
 def _follows_its_leaf(tensor: Any) -> bool:

@@ -60,6 +60,8 @@ LAYERS = _names("""
     lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell multi_head_attention_forward
     batch_norm layer_norm group_norm
 """)
+# They apply their later arguments, as weights, to the first.
+WEIGHING = (LAYERS | PRODUCTS) - _names("embedding embedding_bag")
 _LOSSES = _names("cross_entropy binary_cross_entropy binary_cross_entropy_with_logits kl_div")
 _MAGNITUDES = _names("pow __pow__ square abs __abs__ norm linalg_norm linalg_vector_norm var std")
 _LINEAR: dict[Linearity, frozenset[str]] = {

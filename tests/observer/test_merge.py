@@ -123,3 +123,40 @@ fit(experts.parameters(), lambda: experts[int(os.environ["EXPERT"])](batch()).me
     assert [found.victims for found in whole.findings] == [("experts.2.weight", "experts.2.bias")]
     assert "experts.1" not in whole.findings[0].message
     assert [row.status for row in whole.parameters] == ["trains"] * 4 + ["unused"] * 2
+
+
+LEFT_OUT = """
+body, head = mlp(4, 4), mlp(4, 4)
+{}
+optimizer = Adam({}.parameters())  # built
+for step in range(3):
+    head(body(batch())).mean().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("severity", ["note", "error"])
+def test_the_analyzer_decides_whether_a_separate_network_was_meant_to_train(tmp_path, severity):
+    script = Script(tmp_path, LEFT_OUT.format("", "body"))
+    assert [found[:3] for found in script.merged(script.guess("GRD404", "built", severity))] == [
+        ("GRD404", severity, "both")
+    ]
+
+
+def test_the_run_decides_for_a_part_of_the_model_that_trains(tmp_path):
+    script = Script(tmp_path, LEFT_OUT.format("model = nn.Sequential(body, head)", "model[0]"))
+    assert [found[:3] for found in script.merged(script.guess("GRD404", "built", "note"))] == [
+        ("GRD404", "error", "both")
+    ]
+
+
+def test_random_features_stay_a_note(tmp_path):
+    code = """
+net = mlp(4, 4)
+def loss():
+    features = nn.Linear(4, 4)  # made
+    return F.mse_loss(features(net(batch())), features(batch()))
+fit(net.parameters(), loss)
+"""
+    script = Script(tmp_path, code)
+    assert script.merged(script.guess("GRD403", "made")) == [("GRD403", "note", "both", script.at("made").line)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gradlint.catalog import rules
-from gradlint.finding import Finding, Location, Related, Severity, Status, is_allowed
+from gradlint.finding import Finding, Hint, Location, Related, Severity, Status, is_allowed
 from gradlint.runtime import words
 from gradlint.runtime.frames import Site
 from gradlint.runtime.ledger import Leaf, OptimizerSite, Pass
@@ -186,6 +186,7 @@ class Case:
         observed: str = "",
         help: str = "",
         status: Status | None = None,
+        hints: Iterable[Hint] = (),
     ) -> None:
         remarks = [Related(text, at) for text, where in related if (at := self.at(where)) is not None]
         location = self.at(place) or next((remark.location for remark in remarks), _NOWHERE)
@@ -203,6 +204,7 @@ class Case:
             tuple(self.victims(victims)),
             tuple(reversed(distinct.values())),
             observed,
+            hints=frozenset(hints),
         )
         self.claimed |= victims
         for leaf in self.each(victims):

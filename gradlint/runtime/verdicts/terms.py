@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gradlint.runtime.ledger import Pass
-from gradlint.runtime.terms import terms_of
+from gradlint.runtime.terms import identities, terms_of
 from gradlint.runtime.values import PURE, CutSite, Value, union
 from gradlint.runtime.verdicts.case import Case
 from gradlint.runtime.verdicts.cuts import blame, cause_of, is_explicit, suspicion
@@ -36,6 +36,9 @@ def dead(case: Case) -> None:
             old = one.old_cuts if one.root.live & useful else set()
             leftovers.update(old.intersection(cuts))
             cuts = [cut for cut in cuts if cut not in old and not _is_bookkeeping(cut, term)]
+            cuts = [
+                cut for cut in cuts if not cut.scored and term.cuts[cut] & intended & ~_served(case, cut, term, one)
+            ]
             # `loss - (loss - cap).detach()` changes the value of a live term, and is no term itself.
             targets.update(cut for cut in cuts if cut.scalars & alive)
             if cuts:
@@ -77,6 +80,28 @@ def _useful(case: Case, one: Pass) -> int:
     if not one.intended and not case.ledger.hand_updated:
         return ~case.where(lambda leaf: leaf.loaded and not leaf.is_parameter, ~one.applied)
     return one.applied | one.pending & case.ledger.held | one.intended | case.ledger.hand_updated
+
+
+def _served(case: Case, cut: CutSite, term: Value, one: Pass) -> int:
+    """The trainables that the loss behind `cut` trains in a backward pass of its own."""
+    served = 0
+    for other in case.passes:
+        if other.site is not one.site and _differentiates(other, cut, term):
+            by_hand = case.ledger.assigned | case.ledger.hand_updated
+            used = _useful(case, other) if other.kind == "backward" else by_hand * (not other.creates_graph)
+            served |= (other.applied | other.pending) & used
+    return served
+
+
+def _differentiates(one: Pass, cut: CutSite, term: Value) -> bool:
+    """Its loss has what `cut` took as a part, or is a part of that, or is its mean."""
+    root = one.root
+    parts = union(part.site.bit for part in (root, *terms_of(root)) if part.live and part.site)
+    if root.site is one.site:  # several losses in one call
+        parts = root.scalars
+    if cut.scalars & parts or (cut.source and cut.source.bit & root.scalars):
+        return True
+    return term.lossy and not set(term.twins).isdisjoint(identities(root))
 
 
 def _stand_ins(case: Case, mask: int) -> int:
@@ -123,7 +148,7 @@ def weakened(case: Case) -> None:
             cut.kind == "gradient" and cut.of_input and cut.added and fresh and not cut.deliberate and not cut.forced_at
         ):
             blame(case, cut, victims, "path", backward=site, observed="the derivative goes straight into the loss")
-        elif cut.kind == "sample" and fresh and not cut.deliberate and _in_a_misfit(cut, seen[-1]):
+        elif cut.kind == "sample" and fresh and not (cut.deliberate or cut.scored) and _in_a_misfit(cut, seen[-1]):
             blame(case, cut, victims, "path", backward=site, observed="the loss uses the sample, and not its log_prob")
         elif only := victims & _only_penalised(case, cut, passes):
             blame(case, cut, only, "penalty", backward=site, observed=case.in_every_step("only the penalty's gradient"))

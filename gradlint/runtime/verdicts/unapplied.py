@@ -196,8 +196,28 @@ def _made_anew(case: Case) -> None:
         if any(leaf.loaded for leaf in leaves) or any(map(case.looks_fixed, leaves)):
             case.claimed |= victims  # a fixed filter, or a stand-in for weights from elsewhere
             continue
+        outside = not any(leaf.in_forward for leaf in leaves)
+        if outside and _only_inputs_train(case, victims):
+            case.claimed |= victims  # a random network to look at them through
+            continue
+        # Random features are taken of both sides of a comparison.
+        twice = outside and all(leaf.uses > leaf.graded for leaf in leaves if leaf.graded)
+        severity: Severity = "note" if twice or _only_inputs_train(case, victims) else "error"
         why = f"{case.subject(victims).verb('it is', 'they are')} made anew at every step"
-        _report(case, "GRD403", "error", victims, _builder(case, leaves[0]), why, "made again at each call")
+        _report(case, "GRD403", severity, victims, _builder(case, leaves[0]), why, "made again at each call")
+
+
+def _trained_with(case: Case, victims: int) -> int:
+    """What was updated from the backward passes that gave them gradients."""
+    passes = [one for one in case.passes if one.got & victims]
+    return case.updated & union(one.got & (one.intended or -1) for one in passes if one.applied) or case.updated
+
+
+def _only_inputs_train(case: Case, victims: int) -> bool:
+    """What is optimized is an image, a latent or the like, and no part of a network."""
+    trained = _trained_with(case, victims)
+    by_hand = all(leaf.maker in ("user", "marked") or not leaf.is_parameter for leaf in case.each(trained))
+    return bool(trained) and by_hand and not trained & case.ledger.weights
 
 
 def _builder(case: Case, leaf: Leaf) -> Site | None:
@@ -240,6 +260,7 @@ def _omitted(case: Case, victims: int) -> None:
     thawed = case.where(lambda leaf: leaf.thawed_at and record and leaf.thawed_at[1] > record.serial > 0, victims)
     idle = record.held & ~case.fed if record and not record.held & case.fed else 0
     severity: Severity = "error"
+    presumed = False
     why, related = "no optimizer holds " + case.subject(victims).it, list[Remark]()
     if record is not None and thawed and (thawed_at := case.each(thawed)[0].thawed_at) and not case.looks_fixed(first):
         victims, why = (
@@ -270,6 +291,8 @@ def _omitted(case: Case, victims: int) -> None:
         return
     else:
         severity = judged
+        presumed = not any(leaf.family and leaf.family == first.family for leaf in case.each(trained))
+        presumed &= all(leaf.maker != "user" for leaf in leaves)
     case.report(
         "GRD404",
         severity,
@@ -280,6 +303,7 @@ def _omitted(case: Case, victims: int) -> None:
         related=[(f"`{case.names.of(first)}` is made here", first.site), *related],
         observed=case.in_every_step("a gradient and no update"),
         status="not-updated",
+        hints=["presumed"] if presumed else [],
     )
 
 
@@ -294,6 +318,14 @@ def _omission(case: Case, victims: int, trained: int) -> Severity | None:
         return "note" if siblings else None
     if any(leaf.maker == "found" for leaf in leaves) and not siblings:
         return None  # it may have been loaded before we looked
+    if not siblings and victims & case.ledger.compared and not victims & case.ledger.weights:
+        return None  # an anchor: it is never run, and other weights are held close to it
+    is_network = any(leaf.maker != "user" for leaf in leaves) or victims & case.ledger.weights
+    if is_network and not _trained_with(case, victims) & case.ledger.weights:  # codes or inputs are fitted through it
+        return None if _only_inputs_train(case, victims) and not siblings else "note"
+    cuts = list(case.lineage.cuts.values())
+    if not siblings and any(cut.sources & victims and cut.written & trained and not cut.computed for cut in cuts):
+        return "note"  # what trains began as a copy of it, as a client's model does of the server's
     size, rest = _size(leaves), _size(case.each(siblings or trained))
     first_trained = min((leaf.first_used for leaf in case.each(siblings or trained) if leaf.first_used), default=0)
     is_backbone = all(leaf.first_used < first_trained and leaf.maker != "user" for leaf in leaves) and size > rest
