@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gradlint.checks import names
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence
+from gradlint.finding import Severity
 from gradlint.flow.values import Instance, Leaf, Site
 
 
@@ -30,21 +31,31 @@ def built_in_forward(evidence: Evidence) -> Iterator[Diagnosis]:
             continue
         who = names.phrase(trace, victims) if kept or leaf.name else "this layer"
         why = "it is made in `forward`, after the optimizer was built" if kept else "it is made anew at every call"
-        yield Diagnosis("GRD403", site, f"{who} never trains: {why}", "new random weights", victims)
+        severity: Severity = "note" if _random_features(evidence, leaf) else "error"
+        yield Diagnosis("GRD403", site, f"{who} never trains: {why}", "new random weights", victims, severity=severity)
+
+
+def _random_features(evidence: Evidence, leaf: Leaf) -> bool:
+    """A loss compares what it makes of the model's output with what it makes of the data."""
+    for node in evidence.in_losses if leaf.in_forward is None else ():
+        sides = [side for side in node.parents if side.live & leaf.bit] if node.op in ("loss", "sub") else []
+        if {bool(side.live & evidence.held) for side in sides} == {True, False}:
+            return True
+    return False
 
 
 def _since(evidence: Evidence, leaf: Leaf) -> int | None:
     """When the call or the training step began in which it was made."""
     if leaf.in_forward is not None:
         return leaf.call_began
-    # A fresh random network for each step is a known way to optimize an input.
-    if not evidence.held & evidence.where(lambda each: each.kind != "bare" and each.owner is not None):
-        return None
     built = min((step.optimizer.born for step in evidence.steps if step.optimizer), default=None)
     for sink in evidence.backwards if evidence.sees_all_optimizers and built is not None else ():
         step = sink.loops[-1] if sink.loops else None
         if step is not None and step in leaf.loops and sink.feeds & leaf.bit and (built or 0) < step.loop_began:
-            return step.began
+            # A fresh random network for each step is a known way to optimize an input.
+            optimizers = evidence.trace.optimizers
+            fed = [each for each in optimizers if each.holds & sink.feeds] or optimizers
+            return None if all(map(evidence.holds_only_inputs, fed)) else step.began
     return None
 
 

@@ -106,9 +106,13 @@ class _Search:
         return cut.rule == "GRD301" and cut.source.grade == 2 and cut.in_forward
 
     def _intended(self, cut: Cut, term: Term, cancelled: set[Tensor]) -> bool:
-        if any(node in self.live_terms for node in terms.summands(cut.source)):
+        if not self.live_terms.isdisjoint(terms.losses_in(cut.source)):
             return True
         if cancelled and not cancelled.isdisjoint(ancestors(cut.source, lambda node: node.live)):
+            return True
+        # `hard + soft - soft.detach()`: the value of one function of a prediction, with the gradient of another.
+        softened = {node for soft in cancelled for node in ancestors(soft, lambda node: node.live)}
+        if cut.rule == "GRD306" and not softened.isdisjoint((cut.source, *cut.source.parents)):
             return True
         if cut.rule in WRITES or term.whole is None:
             return False
@@ -119,7 +123,9 @@ class _Search:
 
     @cached_property
     def live_terms(self) -> set[Tensor]:
-        return {node for sink in self.evidence.trace.sinks if sink.accumulates for node in terms.live(sink.loss)}
+        trace = self.evidence.trace
+        training = (sink for sink in trace.sinks if sink.accumulates or sink.feeds & trace.set_by_hand)
+        return {node for sink in training for node in terms.live(sink.loss)}
 
 
 def _inputs(node: Tensor, *, predictions_only: bool = False) -> Iterator[Tensor]:

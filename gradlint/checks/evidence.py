@@ -136,6 +136,11 @@ class Evidence:
             return True
         return next((forks[a] == forks[b] for a, b in zip(first.path, second.path, strict=False) if a != b), False)
 
+    def holds_only_inputs(self, optimizer: Optimizer) -> bool:
+        """What it trains is an image, a latent or the like, and no part of a network."""
+        weights = self.where(lambda leaf: leaf.kind != "bare" and leaf.owner and leaf.owner[0].is_module)
+        return not optimizer.holds & (weights | self.phantoms)
+
     def optimizer_of(self, leaves: int) -> Optimizer | None:
         return next((each for each in self.trace.optimizers if each.holds & leaves and each.site is not None), None)
 

@@ -82,7 +82,7 @@ def _verdict(evidence: Evidence, leaf: Leaf, optimizer: Optimizer, alone: int) -
     if leaf.restored and not any(each.restored for each in evidence.trace.members(evidence.held)):
         return None
     if leaf.kind == "parameter" and not _upstream_only(evidence, leaf):
-        return not leaf.loaded
+        return not leaf.loaded and not _fits_an_input(evidence, leaf, optimizer)
     if leaf.owner is None or not any(map(_is_main_weight, evidence.trace.members(evidence.held))):
         return False
     root = root_of(leaf.owner[0])
@@ -90,6 +90,16 @@ def _verdict(evidence: Evidence, leaf: Leaf, optimizer: Optimizer, alone: int) -
     if root not in trained and not root.roused and not any(root.cls and root.cls is each.cls for each in trained):
         return False
     return not _upstream_only(evidence, leaf) or (root in trained and leaf.born > optimizer.born)
+
+
+def _fits_an_input(evidence: Evidence, leaf: Leaf, optimizer: Optimizer) -> bool:
+    """It is part of a network of several weights, and all that the optimizer holds is outside any network."""
+    if leaf.owner is None or not evidence.holds_only_inputs(optimizer):
+        return False
+    root = root_of(leaf.owner[0])
+    return not root.roused and any(
+        each is not leaf and each.owner is not None and root_of(each.owner[0]) is root for each in evidence.trace.leaves
+    )
 
 
 def _is_main_weight(leaf: Leaf) -> bool:

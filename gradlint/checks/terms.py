@@ -25,6 +25,14 @@ def summands(node: Tensor) -> Iterator[Tensor]:
         yield from each.parents
 
 
+def losses_in(node: Tensor) -> Iterator[Tensor]:
+    """Its summands, also where they are stacked and then summed."""
+    for each in summands(node):
+        yield each
+        for stacked in each.parents if each.op == "sums" else ():
+            yield from (part for part in summands(stacked) if part.grade)
+
+
 def _summed(node: Tensor, alive: int) -> tuple[Tensor, ...]:
     """The operands in which a node is linear."""
     if node.op in _PASSES or node.op == "sums":

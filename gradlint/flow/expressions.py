@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -25,10 +26,18 @@ from gradlint.flow.values import (
 from gradlint.source import ir
 
 _LONGEST_DISPLAY = 200  # longer ones are tables of data
+_FREEZES = re.compile(r"(?<!un)(freez|frozen)", re.IGNORECASE)
 
 
 def evaluate(run: Run, node: ir.Expr) -> Value:
     return _EVALUATORS[type(node)](run, node)
+
+
+def condition(run: Run, node: ir.Expr) -> Value:
+    """A switch that is there to freeze something stays undecided when it is on, since the cut is what was asked for."""
+    value = evaluate(run, node)
+    asked = is_true(value) and isinstance(node, ir.Name | ir.Attribute) and _FREEZES.search(node.name)
+    return Unknown() if asked else value
 
 
 def _const(run: Run, node: ir.Const) -> Value:
@@ -98,18 +107,17 @@ def _binary(run: Run, node: ir.Binary) -> Value:
 
 
 def _unary(run: Run, node: ir.Unary) -> Value:
-    operand = evaluate(run, node.operand)
     if node.operator == "not":
-        return conditions.negation(run, operand)
-    return operators.unary(run, node.operator, operand, run.site(node))
+        return conditions.negation(run, condition(run, node.operand))
+    return operators.unary(run, node.operator, evaluate(run, node.operand), run.site(node))
 
 
 def _logical(run: Run, node: ir.Logical) -> Value:
-    left = evaluate(run, node.left)
+    left = condition(run, node.left)
     known = branches.truth(run, left)
     if known is not None:
-        return evaluate(run, node.right) if known is (node.operator == "and") else left
-    right = evaluate(run, node.right)
+        return condition(run, node.right) if known is (node.operator == "and") else left
+    right = condition(run, node.right)
     if type(right) is Const and bool(right.value) is (node.operator == "or") and type(right.value) is bool:
         return right
     return left if is_true(right) or right is FALSE else branches.join(run, (left, right))
@@ -120,7 +128,7 @@ def _compare(run: Run, node: ir.Compare) -> Value:
 
 
 def _conditional(run: Run, node: ir.Conditional) -> Value:
-    test = evaluate(run, node.test)
+    test = condition(run, node.test)
     known = branches.truth(run, test)
     if known is not None:
         return evaluate(run, node.then if known else node.otherwise)

@@ -150,7 +150,7 @@ def _if(run: Run, statement: ir.If) -> Exit:
     outer = run.assumed
     failed: dict[Value, bool] = {}
     for test, body in statement.arms:
-        value = expressions.evaluate(run, test)
+        value = expressions.condition(run, test)
         known = branches.truth(run, value)
         if known:
             arms.append((body, failed))
