@@ -285,6 +285,8 @@ class Lineage:
         tick = inputs[0][1].tick if cut.kind in ("detach", "escape") and not inputs[0][1].is_leaf else made.tick
         dead = Value(0, after_cut(made.taint, cut, made.live, tick), cut.site, made.tick, made.mixture)
         cut.scalars |= made.scalars
+        for earlier in made.last if cut.kind == "flat" else ():
+            earlier.bypassed |= earlier is not cut and not made.cuts[earlier] & ~made.live
         dead.lossy, dead.second_order = made.lossy, made.second_order
         if len(inputs) == 1 and cut.kind in ("detach", "escape", "tensor"):
             source = inputs[0][1]

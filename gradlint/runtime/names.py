@@ -61,12 +61,23 @@ class Names:
         self.all_zero = 0  # trainables that had nothing but zeros for a gradient, and hold nothing but zeros
         self._stores: dict[tuple[type, str], Site | None] = {}
         self._searches = 0
+        self._modules: list[weakref.ref[nn.Module]] = []  # those of the latest search
 
     def refresh(self) -> None:
         passes = self.ledger.backward_passes
-        if self.ledger.changed and (self._searches < EAGER_SEARCHES or not passes & (passes - 1)):
+        is_due = not passes & (passes - 1)
+        if self.ledger.changed and (self._searches < EAGER_SEARCHES or is_due):
             self._searches += 1
             self.search()
+        if passes < EAGER_SEARCHES or is_due:
+            self._note_switches()
+
+    def _note_switches(self) -> None:
+        """`module.requires_grad = True` unfreezes nothing, and no hook tells of it."""
+        for module in (ref() for ref in self._modules):
+            if module is not None and vars(module).get("requires_grad") is True:
+                for leaf in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
+                    leaf.misspelt = "requires_grad"
 
     def of(self, leaf: Leaf) -> str:
         if leaf.name:
@@ -86,6 +97,7 @@ class Names:
 
     def note_values(self) -> None:
         """What can only be read while the tensors are there."""
+        self._note_switches()
         for leaf, tensor in self.ledger.alive():
             leaf.requires_grad = tensor.requires_grad
             if not leaf.requires_grad and (stray := _misspelt_switch(tensor)):
@@ -101,7 +113,7 @@ class Names:
                 self.all_zero = self.all_zero & ~leaf.bit | leaf.bit * is_zero
 
     def search(self, frames: Sequence[FrameType] = ()) -> None:
-        search = _Search()
+        search, self._modules = _Search(), []
         roots = deque(self._variables(frames))
         modules: list[tuple[nn.Module, _Place]] = [(model, _Place(name)) for name, model in self.adopted.items()]
         while roots:
@@ -170,6 +182,7 @@ class Names:
             if id(module) in search.seen:
                 continue
             search.seen.add(id(module))
+            self._modules.append(weakref.ref(module))
             parameters, buffers, children = private.members(module)
             for name, child in children.items():
                 if isinstance(child, nn.Module):
@@ -185,9 +198,6 @@ class Names:
                     loose.append(
                         (thing, replace(inner, depth=1, hidden=place.hidden or Hidden(name, kind, inner.stored)))
                     )
-            if vars(module).get("requires_grad") is True:
-                for leaf in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
-                    leaf.misspelt = "requires_grad"
 
     def _member(self, place: _Place, module: nn.Module, name: str) -> _Place:
         key = type(module), name

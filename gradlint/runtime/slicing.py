@@ -12,7 +12,8 @@ from gradlint.runtime.syntax import File, Function, Syntax, callee, container, w
 
 _NOT_VALUES = {"shape", "size", "ndim", "dtype", "device", "numel", "dim", "len", "range", "isinstance", "type"}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "zeros", "ones", "empty", "arange", "eye"}
-_FILLERS = {"append", "extend", "insert", "add", "update", "setdefault", "appendleft"}
+_FILLERS = {"append", "extend", "insert", "add", "update", "setdefault", "appendleft", "fill"}
+_FILL_THEIR_FIRST = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}  # NumPy's
 _Part = int | str | None  # the item of a tuple, or the key of a dict, that is wanted
 
 
@@ -172,7 +173,15 @@ class Slicer:
                 yield from assigned(node.target, node.value)
             case ast.For() | ast.comprehension():
                 yield from (replace(found, part=None) for found in assigned(node.target, node.iter))
-            case ast.Call(func=ast.Attribute(attr=method, value=receiver)) if method in _FILLERS:
-                if is_it(container(receiver)):
-                    for part in (*node.args, *(keyword.value for keyword in node.keywords)):
-                        yield replace(want, node=part, part=None)
+            case ast.Call() if any(is_it(container(filled)) for filled in _filled_by(node)):
+                for part in (*node.args, *(keyword.value for keyword in node.keywords)):
+                    yield replace(want, node=part, part=None)
+
+
+def _filled_by(call: ast.Call) -> Iterator[ast.expr]:
+    """The containers and arrays that a call writes its arguments into."""
+    yield from (keyword.value for keyword in call.keywords if keyword.arg in ("out", "output", "dst"))
+    if isinstance(call.func, ast.Attribute) and call.func.attr in _FILLERS:
+        yield call.func.value
+    elif callee(call) in _FILL_THEIR_FIRST:
+        yield from call.args[:1]

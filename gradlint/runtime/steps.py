@@ -41,6 +41,7 @@ class Steps:
             self.ledger.optimizer(optimizer, self._outside(optimizer))
             self.ledger.hold(optimizer)
             self.observer.namer.refresh()  # what it holds may be replaced before the first backward pass
+            self.ledger.changed = True  # an object that builds it in `__init__` has no name yet but `self`
 
     def _outside(self, optimizer: Optimizer) -> Site:
         """Where an optimizer of the user's own class is built, rather than its call of `super().__init__`."""

@@ -36,11 +36,11 @@ class Region:
     opener: Location
 
 
-def suspicion(cut: CutSite) -> tuple[bool, bool, int]:
+def suspicion(cut: CutSite) -> tuple[bool, bool, bool, int]:
     """Sorts the likeliest culprit first."""
     rank = _SUSPICION.index(cut.kind) if cut.kind in _SUSPICION else len(_SUSPICION)
     is_copy = cut.kind in ("write", "rewrap") and not cut.computed
-    return cut.foreign and cut.kind != "checkpoint", not cut.second_order, rank + 5 * is_copy
+    return cut.foreign and cut.kind != "checkpoint", cut.bypassed, not cut.second_order, rank + 5 * is_copy
 
 
 def is_explicit(cut: CutSite) -> bool:

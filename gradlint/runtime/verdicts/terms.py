@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gradlint.runtime.ledger import Pass
+from gradlint.runtime.syntax import callee
 from gradlint.runtime.terms import identities, terms_of
 from gradlint.runtime.values import PURE, CutSite, Value, union
 from gradlint.runtime.verdicts.case import Case
@@ -79,7 +80,10 @@ def _useful(case: Case, one: Pass) -> int:
         return -1
     if not one.intended and not case.ledger.hand_updated:
         return ~case.where(lambda leaf: leaf.loaded and not leaf.is_parameter, ~one.applied)
-    return one.applied | one.pending & case.ledger.held | one.intended | case.ledger.hand_updated
+    # The last gradients of a run are still there. Those of the same line's earlier passes show what becomes of them.
+    alike = [other for other in case.passes if other.site is one.site] if one.pending else []
+    wasted = union(other.got & ~other.pending for other in alike) & ~union(other.applied for other in alike)
+    return one.applied | one.pending & case.ledger.held & ~wasted | one.intended | case.ledger.hand_updated
 
 
 def _served(case: Case, cut: CutSite, term: Value, one: Pass) -> int:
@@ -148,14 +152,20 @@ def weakened(case: Case) -> None:
             cut.kind == "gradient" and cut.of_input and cut.added and fresh and not cut.deliberate and not cut.forced_at
         ):
             blame(case, cut, victims, "path", backward=site, observed="the derivative goes straight into the loss")
-        elif cut.kind == "sample" and fresh and not (cut.deliberate or cut.scored) and _in_a_misfit(cut, seen[-1]):
+        elif cut.kind == "sample" and fresh and not (cut.deliberate or cut.scored) and _is_latent(case, cut, seen[-1]):
             blame(case, cut, victims, "path", backward=site, observed="the loss uses the sample, and not its log_prob")
         elif only := victims & _only_penalised(case, cut, passes):
             blame(case, cut, only, "penalty", backward=site, observed=case.in_every_step("only the penalty's gradient"))
 
 
-def _in_a_misfit(cut: CutSite, one: Pass) -> bool:
-    return any(term.lossy and cut in term.last for term in terms_of(one.root))
+def _is_latent(case: Case, cut: CutSite, one: Pass) -> bool:
+    """The sample goes into a misfit, or into a decoder while its distribution is held to a prior."""
+    terms = [term for term in terms_of(one.root) if cut in term.last]
+    if any(term.lossy for term in terms):
+        return True
+    sites = (site for site in case.lineage.sites if site.live & cut.sources and site.calls)
+    decoded = any(term.live & ~cut.sources for term in terms)
+    return decoded and any(callee(case.syntax.node(site.calls[0])) == "kl_divergence" for site in sites)
 
 
 def _only_penalised(case: Case, cut: CutSite, passes: list[Pass]) -> int:
