@@ -18,6 +18,7 @@ Hint = Literal[
     "all-modules",  # GRD402: every item of the container is a module
     "all-parameters",  # GRD402: every item of the container is an nn.Parameter
     "other-device",  # GRD401: harmless where the move does nothing, so a CPU run cannot disprove it
+    "no-effect",  # GRD103: the statement does nothing whatever its values, so no run can disprove it
     "presumed",  # GRD404, from a run: a separate network, with no sign either way that it is meant to train
 ]
 

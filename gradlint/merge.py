@@ -101,7 +101,7 @@ def _is_disproved(guess: Finding, observation: Observation, allow: Sequence[str]
     """The run went through the line, could have seen the harm, and saw none."""
     if guess.rule == "GRD001" or not observation.backward_passes or not _ran(guess, observation):
         return False
-    if "other-device" in guess.hints and observation.device == "cpu":
+    if "no-effect" in guess.hints or ("other-device" in guess.hints and observation.device == "cpu"):
         return False
     trained = any(one.optimized for one in observation.trainables)
     if _family(guess) == "update":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlint.checks.built_in_forward import built_in_forward
 from gradlint.checks.dead_terms import dead_terms
 from gradlint.checks.diagnosis import Diagnosis
-from gradlint.checks.discarded import discarded_results, forgotten_terms, logged_terms, replaced_terms
+from gradlint.checks.discarded import discarded_results, forgotten_terms, logged_terms, lost_writes, replaced_terms
 from gradlint.checks.evidence import Evidence
 from gradlint.checks.forced import forced_requires_grad
 from gradlint.checks.non_leaf import non_leaf_parameters
@@ -32,6 +32,7 @@ CHECKS = (
     written_in_place,
     discarded_results,
     logged_terms,
+    lost_writes,
     spent_iterators,
     replaced,
     unregistered,

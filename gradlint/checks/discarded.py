@@ -1,4 +1,4 @@
-"""GRD310: a part of the loss is computed, and then dropped."""
+"""GRD310 and GRD103: a part of the loss, or a new weight, is computed and then dropped."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gradlint.checks import names
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, union
+from gradlint.finding import Hint
 from gradlint.flow.values import OUTSIDE
 
 
@@ -21,6 +22,14 @@ def discarded_results(evidence: Evidence) -> Iterator[Diagnosis]:
         else:
             continue
         yield Diagnosis("GRD310", site, message, "nothing keeps the result", victims, yields=False, about_victims=False)
+
+
+def lost_writes(evidence: Evidence) -> Iterator[Diagnosis]:
+    message = "state_dict() gives a new dict, so this assignment does not change the model"
+    help = "write into the tensor with `.copy_(value)`, or keep the dict and pass it to `load_state_dict`"
+    for site in evidence.trace.lost_writes:
+        label, hints = "the model never sees this", frozenset[Hint]({"no-effect"})
+        yield Diagnosis("GRD103", site, message, label, 0, (), help, hints=hints, yields=False, about_victims=False)
 
 
 def forgotten_terms(evidence: Evidence) -> Iterator[Diagnosis]:

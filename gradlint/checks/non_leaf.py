@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gradlint.checks.diagnosis import Diagnosis
 from gradlint.checks.evidence import Evidence, ancestors
 from gradlint.finding import Hint
-from gradlint.flow.values import OUTSIDE, Leaf, Site, Tensor
+from gradlint.flow.values import OUTSIDE, Instance, Leaf, Site, Tensor
 
 
 def non_leaf_parameters(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -16,7 +16,7 @@ def non_leaf_parameters(evidence: Evidence) -> Iterator[Diagnosis]:
         leaf = _lost_leaf(evidence, node)
         if leaf is None or store.owner is None or not store.in_init or leaf.born < store.owner.born:
             continue
-        if store.owner.is_module and store.name not in trace.reassigned:
+        if store.owner.is_module and not _is_temporary(evidence, leaf, store.owner, store.name):
             yield _report(node, leaf, store.name, "so the module does not register it, and it never trains", None)
     for node, _, _, site in trace.kept:
         if (leaf := _lost_leaf(evidence, node, held=True)) is not None:
@@ -25,6 +25,15 @@ def non_leaf_parameters(evidence: Evidence) -> Iterator[Diagnosis]:
         leaf = _lost_leaf(evidence, node)
         if leaf is not None and leaf.bit & evidence.filled and not leaf.name and node not in trace.retained:
             yield _report(node, leaf, "", "so its `.grad` stays None", None)
+
+
+def _is_temporary(evidence: Evidence, leaf: Leaf, owner: Instance, name: str) -> bool:
+    """A real parameter takes its place, or it is state that the code resets and differentiates by, as a context is."""
+    trace, final = evidence.trace, owner.slots.get(name)
+    if name in trace.reassigned or (type(final) is Tensor and final.leaf is not None):
+        return True
+    asked = any(sink.inputs is not None and sink.inputs & leaf.bit for sink in trace.sinks)
+    return leaf.kind == "bare" and (asked or bool(leaf.bit & trace.refilled))
 
 
 def _lost_leaf(evidence: Evidence, node: Tensor, *, held: bool = False) -> Leaf | None:

@@ -16,6 +16,7 @@ from gradlint.flow import (
     opaque,
     reflection,
     torch_calls,
+    writes,
 )
 from gradlint.flow.facts import OPERATIONS
 from gradlint.flow.run import Region, Run, Suspended
@@ -32,6 +33,7 @@ from gradlint.flow.values import (
     Instance,
     Kind,
     Sequence,
+    Tensor,
     Unknown,
     Value,
     text_of,
@@ -41,6 +43,7 @@ Handler = Callable[[Run, Call], Value]
 
 _ARRAY_LIBRARIES = frozenset({"numpy", "scipy", "cv2", "sklearn", "skimage", "librosa"})
 _SHAPE_ONLY = ("_like", ".shape", ".zeros", ".ones", ".empty", ".arange", ".eye", ".size")
+_FILL_THEIR_FIRST = frozenset({"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"})
 _NO_TENSORS = frozenset(
     {
         "argparse",
@@ -76,7 +79,11 @@ def call(run: Run, path: str, arguments: Call) -> Value:
     if package in _ARRAY_LIBRARIES:
         if path.endswith(_SHAPE_ONLY) or ".random." in path:
             return graph.constant(run, arguments.site, Kind.ARRAY)
-        return _leave_torch(run, "GRD303", path, arguments, Kind.ARRAY)
+        result = _leave_torch(run, "GRD303", path, arguments, Kind.ARRAY)
+        filled = arguments.get(0 if name in _FILL_THEIR_FIRST else -1, "out", "output", "dst")
+        if type(filled) is Tensor and type(result) is Tensor:
+            writes.in_place(run, filled, "put_", [result], arguments.site)
+        return result
     if package == "tqdm" and name in ("tqdm", "trange") and arguments.args:
         return arguments.args[0] if name == "tqdm" else iteration.HANDLERS["range"](run, arguments)
     if path.startswith("einops.") and name.islower():

@@ -27,6 +27,7 @@ from gradlint.flow.values import (
     Const,
     Context,
     Deferred,
+    Dictionary,
     GradMode,
     Instance,
     Sequence,
@@ -61,11 +62,20 @@ def assign(run: Run, target: ir.Expr, value: Value) -> None:
     elif type(target) is ir.Subscript:
         holder = expressions.evaluate(run, target.value)
         containers.set_item(run, holder, expressions.evaluate(run, target.index), value, run.frame.site)
+        if _is_lost(run, target.value, holder):
+            run.trace.lost_writes.append(run.frame.site)
         if type(holder) is Tensor and isinstance(target.value, ir.Name | ir.Attribute):
             owner = run.building if type(target.value) is ir.Attribute else None
             ownership.note_store(run, holder, target.value.name, owner)
     elif type(target) is ir.Display:
         _unpack(run, target.items, value)
+
+
+def _is_lost(run: Run, node: ir.Expr, holder: Value) -> bool:
+    """`model.state_dict()[key] = value`. With `+=` the tensor is changed in place, and the model with it."""
+    is_fresh = type(holder) is Dictionary and holder.state_of is not None and holder.born > run.frame.began
+    named = type(node) is ir.Call and type(node.callee) is ir.Attribute and node.callee.name == "state_dict"
+    return is_fresh and named and type(run.frame.statement) is ir.Assign
 
 
 def _unpack(run: Run, targets: tuple[ir.Expr, ...], value: Value) -> None:

@@ -115,11 +115,13 @@ class Trace:
     escaped: int = 0  # trainables that unseen code may train
     scored: int = 0  # the cuts whose results are given to `log_prob`
     set_by_hand: int = 0  # trainables whose `.grad` is assigned
+    refilled: int = 0  # those written in place, after `__init__`, in a way that only a non-leaf allows
     kept: list[Kept] = field(default_factory=list)
     spent: list[Spent] = field(default_factory=list)
     replacements: list[Replacement] = field(default_factory=list)
     overwrites: list[Overwrite] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
+    lost_writes: list[Site] = field(default_factory=list)  # `model.state_dict()[key] = value`
     losses: list[Tensor] = field(default_factory=list)  # results of loss functions
     asked: list[Tensor] = field(default_factory=list)  # tensors that are no leaves, but whose `.grad` is read
     retained: set[Tensor] = field(default_factory=set)  # those on which `retain_grad` is called

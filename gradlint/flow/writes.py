@@ -30,6 +30,8 @@ def in_place(run: Run, handle: Tensor, name: str, sources: list[Tensor], site: S
     untracked = _through_data(handle) or run.region is not None
     how = "a write under no_grad" if run.region and not _through_data(handle) else "a write through .data"
     if handle.alias and (untracked or node.live):
+        if not untracked and run.building is None:
+            run.trace.refilled |= handle.alias
         if name in ("fill_", "put_"):
             fix_values(run, handle.alias)
         keeps = name not in TORCH["overwrites"] or handle.op == "view"

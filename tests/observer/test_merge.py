@@ -160,3 +160,9 @@ fit(net.parameters(), loss)
 """
     script = Script(tmp_path, code)
     assert script.merged(script.guess("GRD403", "made")) == [("GRD403", "note", "both", script.at("made").line)]
+
+
+def test_a_statement_that_can_have_no_effect_is_not_disproved(cut):
+    guess = cut.guess("GRD103", "target", hints=frozenset({"no-effect"}))
+    assert cut.merged(guess) == [*cut.merged(), ("GRD103", "error", "static", guess.location.line)]
+    assert cut.merged(replace(guess, hints=frozenset())) == cut.merged()
