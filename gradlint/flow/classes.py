@@ -34,14 +34,19 @@ _HARMLESS = frozenset(
 )  # fmt: skip
 
 
+def _statements(node: ir.Class, scope: Scope) -> dict[str, ir.Stmt]:
+    if node not in scope.file.members:
+        members = scope.file.members[node] = {}
+        for name, statement in bindings(node.body):
+            is_accessor = type(statement) is ir.Function and any(
+                decorators.last_name(each, scope) in ("setter", "deleter") for each in statement.decorators
+            )
+            members[f"{name}.setter" if is_accessor else name] = statement
+    return scope.file.members[node]
+
+
 def define(run: Run, node: ir.Class, scope: Scope) -> Class:
-    members: dict[str, ir.Stmt] = {}
-    for name, statement in bindings(node.body):
-        is_accessor = type(statement) is ir.Function and any(
-            decorators.last_name(each, scope) in ("setter", "deleter") for each in statement.decorators
-        )
-        members[f"{name}.setter" if is_accessor else name] = statement
-    cls = Class(node, scope, [], [], members)
+    cls = Class(node, scope, [], [], _statements(node, scope))
     lineage = [cls]
     with run.apart(scope):
         for expression in node.bases:

@@ -170,13 +170,20 @@ def _method(run: Run, subject: Instance, name: str, site: Site) -> Value:
 
 def _loosen(instance: Instance, depth: int = 0) -> None:
     """Any caller may have set a flag or a counter, or have called a method that fills in a None."""
-    methods = _methods(instance.cls) if instance.cls else {}
-    filled = {each for name, node in methods.items() if name != "__init__" for each in _assigned(node.body)}
+    filled = {name for cls in (instance.cls.lineage if instance.cls else ()) for name in _filled_later(cls)}
     for name, value in instance.slots.items():
         if type(value) is Const and (isinstance(value.value, int | float) or (is_none(value) and name in filled)):
             instance.slots[name] = Unknown()
         elif type(value) is Instance and not value.is_module and not depth:
             _loosen(value, 1)
+
+
+def _filled_later(cls: Class) -> frozenset[str]:
+    known = cls.scope.file.assigned
+    if cls.node not in known:
+        methods = (node for name, node in cls.statements.items() if type(node) is ir.Function and name != "__init__")
+        known[cls.node] = frozenset(name for node in methods for name in _assigned(node.body))
+    return known[cls.node]
 
 
 def _assigned(block: ir.Block) -> Iterator[str]:

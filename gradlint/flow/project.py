@@ -16,7 +16,9 @@ from gradlint.source.text import Source, Unreadable, decode, read_bytes
 _MODELLED = frozenset({"torch", "numpy", "scipy", *sys.stdlib_module_names})
 _ROOT_MARKERS = (".git", "pyproject.toml", "setup.py")
 _MOST_ANCESTORS = 8
-_KEPT_CHARACTERS = 20_000_000  # of source, in all processes together; its IR takes about fifteen times as many bytes
+# Source whose IR is kept, at about ten bytes a character, so that a file is seldom parsed again when it is imported.
+_KEPT_CHARACTERS = 44_000_000  # in all processes together
+_COST_OF_A_PROCESS = 4_000_000  # taken off that, up to half of it
 
 # An import as (the script that runs, the importing file, dots, name).
 Query = tuple[str, str, int, str]
@@ -27,8 +29,10 @@ class File:
     source: Source
     module: ir.Module
     bindings: dict[str, list[ir.Stmt]] = field(default_factory=dict)  # the top-level statements that bind each name
-
     unconditional: frozenset[ir.Stmt] = frozenset()
+    # Worked out on first use, since every entry goes over its base classes again.
+    members: dict[ir.Class, dict[str, ir.Stmt]] = field(default_factory=dict)
+    assigned: dict[ir.Class, frozenset[str]] = field(default_factory=dict)
 
     @property
     def path(self) -> str:
@@ -40,7 +44,7 @@ class Project:
 
     def __init__(self, contents: Mapping[str, bytes], processes: int = 1) -> None:
         self.contents = contents
-        self._most_kept = _KEPT_CHARACTERS // processes
+        self._most_kept = max(_KEPT_CHARACTERS - processes * _COST_OF_A_PROCESS, _KEPT_CHARACTERS // 2) // processes
         self.read: set[str] = set()
         self.asked: dict[Query, str | None] = {}
         self._files: OrderedDict[str, File | Unreadable] = OrderedDict()
@@ -98,12 +102,13 @@ class Project:
 
     def find(self, script: str, importer: str, level: int, name: str) -> str | None:
         """The file that an import means, or the folder if it is a namespace package."""
-        folders = os.path.dirname(script), os.path.dirname(importer)
-        key = (*folders, level, name)
-        if key not in self._found:
-            self._found[key] = self._search(*key)
-        found = self.asked[script, importer, level, name] = self._found[key]
-        return found
+        query = script, importer, level, name
+        if query not in self.asked:
+            key = os.path.dirname(script), os.path.dirname(importer), level, name
+            if key not in self._found:
+                self._found[key] = self._search(*key)
+            self.asked[query] = self._found[key]
+        return self.asked[query]
 
     def _search(self, script_folder: str, folder: str, level: int, name: str) -> str | None:
         parts = name.split(".") if name else []

@@ -55,8 +55,13 @@ def package(name, scratch):
     return folder, cold
 
 
-def size(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*.py"))
+def tenfold(name, folder):
+    """Copies, since a byte of a model costs more than a byte of a tokenizer. The mean evens out a drifting machine."""
+    ten = folder.with_name(f"{folder.name}-ten")
+    for number in range(10):
+        shutil.copytree(folder, ten / str(number))
+    before, large, after = (measure(COLD, each)[0] for each in (folder, ten, folder))
+    report(f"{name}, ten copies / one", large, (before + after) / 2, 12)
 
 
 def main(scratch):
@@ -72,17 +77,13 @@ def main(scratch):
 
     folder, cold = package("timm", scratch)
     report("timm, cold / torchfix", cold, measure(torchfix(), folder)[0], 0.1)
-    for number in range(10):
-        shutil.copytree(folder / "timm", scratch / "ten" / str(number) / "timm")
-    report("ten copies of timm / one", measure(COLD, scratch / "ten")[0], cold, 12)
+    tenfold("timm", folder)
 
-    folder, cold = package("transformers", scratch)
-    whole = size(folder)
+    folder, _ = package("transformers", scratch)
     models = sorted(path for path in (folder / "transformers" / "models").iterdir() if path.is_dir())
     for path in set(models) - set(models[::50]):
         shutil.rmtree(path)
-    part = measure(COLD, folder)[0] * whole / size(folder) / 10
-    report("transformers / a part of it, scaled to a tenth of the code", cold, part, 12)
+    tenfold("transformers with one model in 50", folder)
     return int(bool(missed))
 
 

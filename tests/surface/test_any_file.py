@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
+import libcst
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,6 +71,7 @@ UNREADABLE = {
     "indent": ("bad.py", b"if x:\n        a\n    b\n", 3, "indent"),
     "conflict": ("bad.py", b"x = 1\n<<<<<<< HEAD\n", 2, "invalid syntax"),
     "python 2": ("bad.py", b"x = 1\nprint 'x', x\n", 2, "Python 2"),
+    "no name": ("bad.py", "x = 1\na\u20ac = 1\n".encode(), 2, "invalid character"),
     "binary": ("bad.py", b"\x7fELF\x02\x01\x00\x00", 1, "binary"),
     "late null": ("bad.py", b"x = 1\n" * 500 + b"\0", 501, "null character"),
     "utf-16": ("bad.py", "x = 1\n".encode("utf-16"), 1, "UTF-16"),
@@ -248,3 +251,11 @@ def test_a_location_leads_back_to_its_offset(text, data):
     at = source.locate(offset, offset)
     assert source.offset(at.line, at.column) == offset
     assert source.line(at.line) == text.split("\n")[at.line - 1]
+
+
+@pytest.mark.parametrize("code", [b"a.b(c=1)\n", "a\u20ac = 1\n".encode()])
+def test_libcst_still_validates_for_others_after_a_parse(code):
+    with suppress(Unreadable):
+        parse(decode("a.py", code))
+    with pytest.raises(libcst.CSTValidationError):
+        libcst.Name("no name")
