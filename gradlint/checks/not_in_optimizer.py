@@ -15,6 +15,7 @@ def spent_iterators(evidence: Evidence) -> Iterator[Diagnosis]:
     for leaves, made, optimizer in evidence.trace.spent:
         if optimizer.site is not None:
             who = names.phrase(evidence.trace, leaves & ~optimizer.holds or leaves)
+            who = who if leaves & ~optimizer.holds else f"some of {who}"
             message = f"this optimizer leaves out {who}: it is given an iterator that is already used up"
             related = [("an iterator, which can be read only once", made)]
             help = "make the iterator a list: `list(...)`"

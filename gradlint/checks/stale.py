@@ -113,9 +113,20 @@ def _outside_the_loss(evidence: Evidence) -> Iterator[Diagnosis]:
                 yield from _report(evidence, node, leaves, use.site, None)
 
 
-def _store(node: Tensor) -> Store:
-    """An attribute outlives a variable, and a caller's variable outlives a helper's."""
-    return min(node.stores, key=lambda store: (store.owner is None, store.depth if store.owner is None else 0))
+def _store(node: Tensor, sink: Sink | None = None) -> Store:
+    """An attribute outlives a variable, and a caller's variable outlives a helper's, if it was set before the use."""
+    stores = [store for store in node.stores if sink is None or store.time < sink.time] or node.stores
+    return min(stores, key=lambda store: (store.owner is None, store.depth if store.owner is None else 0))
+
+
+def _carrier(old: Tensor, sink: Sink) -> Tensor | None:
+    """What an earlier iteration computed from `old` after its step, and left for this one."""
+    began = sink.loops[-1].began
+    if old.born < sink.loops[-1].loop_began:
+        return None
+    nodes = ancestors(sink.loss, lambda node: node.live & old.live and node.born > old.born)
+    left = (node for node in nodes if node.born < began and node.stores)
+    return next((node for node in left if old in ancestors(node, lambda each: each.born >= old.born)), None)
 
 
 def _report(evidence: Evidence, node: Tensor, leaves: int, use: Site | None, sink: Sink | None) -> Iterator[Diagnosis]:
@@ -123,7 +134,7 @@ def _report(evidence: Evidence, node: Tensor, leaves: int, use: Site | None, sin
     kept = next((each for each in ancestors(node, lambda each: each.live & leaves) if each.stores), None)
     if kept is None:
         return
-    store = _store(kept)
+    store = _store(_carrier(kept, sink) or kept, sink) if sink else _store(kept)
     if store.owner is not None and not store.in_init and leaves & trace.escaped:
         return  # Unseen code that is given the model may reset it.
     who, name = names.phrase(trace, leaves), f"`{store.name}`" if store.name[:1].isidentifier() else "this tensor"

@@ -18,6 +18,9 @@ def starved(evidence: Evidence) -> Iterator[Diagnosis]:
     if not trace.complete or not trace.cuts:
         return
     hungry = _meant_to_train(evidence) & ~evidence.fed & ~evidence.excused & ~trace.exposed
+    # What is replaced in the set-up lacks nothing. The copy of its values only starts its successor off.
+    began = min((sink.loops[0].began for sink in evidence.backwards if sink.loops), default=0)
+    hungry &= ~union(each.old for each in trace.replacements if each.new and each.time < began)
     causes: dict[Site, tuple[Cut, Sink, int]] = {}
     for sink in evidence.sinks:
         while (cut := first_cut(evidence, sink.loss, hungry & evidence.applied(sink), sink)) is not None:

@@ -8,6 +8,7 @@ from gradlint.flow import branches, containers, expressions, statements
 from gradlint.flow.run import Exit, Run
 from gradlint.flow.values import (
     NONE,
+    SPENT,
     Dictionary,
     Items,
     Iteration,
@@ -16,6 +17,7 @@ from gradlint.flow.values import (
     Tensor,
     Unknown,
     Value,
+    is_true,
 )
 from gradlint.source import ir
 
@@ -144,6 +146,7 @@ def while_loop(run: Run, statement: ir.While) -> Exit:
 def comprehension(run: Run, node: ir.Comprehension) -> Value:
     frame, site = run.frame, run.site(node)
     results: list[Value] = []
+    spent: list[Sequence] = []
     exact = True
 
     def clause(index: int, surely: bool) -> None:
@@ -165,7 +168,10 @@ def comprehension(run: Run, node: ir.Comprehension) -> Value:
             clause(index + 1, surely and None not in tests)
             return Exit.NORMAL
 
-        items = containers.consume(run, expressions.evaluate(run, current.source), site)
+        source = expressions.evaluate(run, current.source)
+        if len(node.clauses) == 1 and type(source) is Sequence and is_true(source.slots.get(SPENT)):
+            spent.append(source)
+        items = containers.consume(run, source, site)
         exact = each_once(run, items, body) and exact
 
     outer, frame.scope = frame.scope, Scope(frame.scope.file, frame.scope, run.clock)
@@ -177,6 +183,7 @@ def comprehension(run: Run, node: ir.Comprehension) -> Value:
         return containers.iterator(run, tuple(results), exact, site)
     made = Sequence("list" if node.kind == "dict" else node.kind, tuple(results), exact, run.clock)
     if node.kind != "dict":
+        made.drawn_from = spent[0] if spent else None
         return made
     dictionary = Dictionary(run.clock)
     containers.merge_into(run, dictionary, made, site)

@@ -195,6 +195,22 @@ def _checkpoint(run: Run, call: Call) -> Value:
             region.cut.site = call.site
 
 
+def _checkpoint_sequential(run: Run, call: Call) -> Value:
+    """The last segment is run as it is. Where the cuts between the others fall makes no difference."""
+    functions, segments = call.get(0, "functions") or Unknown(), call.get(1, "segments")
+    layers, value = containers.items(run, functions, call.site), call.get(2, "input") or Unknown()
+    count = segments.value if type(segments) is Const else None
+    if not layers.exact or type(count) is not int or not 0 < count <= len(layers.values):
+        return opaque.call_function(run, "", call)
+    size, reentrant = len(layers.values) // count, {"use_reentrant": call.get(3, "use_reentrant") or TRUE}
+    for index, layer in enumerate(layers.values):
+        if index < size * (count - 1):
+            value = _checkpoint(run, Call([layer, value], reentrant, call.site, call.loose))
+        else:
+            value = calls.call(run, layer, call.having(value))
+    return value
+
+
 def _from_numpy(run: Run, call: Call) -> Value:
     return graph.derive(run, "literal", graph.operands(run, call.args[:1]), call.site)
 
@@ -229,6 +245,7 @@ _SPECIAL: dict[str, Callable[[Run, Call], Value]] = {
     "clip_grad_value_": _clip,
     "functional_call": _functional_call,
     "checkpoint": _checkpoint,
+    "checkpoint_sequential": _checkpoint_sequential,
     "from_numpy": _from_numpy,
     "device": _device,
     "register_parametrization": _parametrize,

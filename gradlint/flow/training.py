@@ -117,6 +117,8 @@ def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site
                 lost |= node.live
             if lost > OUTSIDE:
                 run.trace.spent.append(Spent(lost, value.site, optimizer))
+        case Sequence() if value.drawn_from is not None and value.items.exact and not value.items.values:
+            _give(run, optimizer, value.drawn_from, surely, site)
         case Sequence() | Instance():
             optimizer.given.add(value)
             for item in containers.consume(run, value, site).values:

@@ -201,13 +201,14 @@ ANY_KEY = Const("<any>")  # the slot of all keys that are not known
 
 
 class Sequence(Mutable):
-    __slots__ = ("fields", "kind", "owner", "site")
+    __slots__ = ("drawn_from", "fields", "kind", "owner", "site")
 
     def __init__(self, kind: str, values: tuple[Value, ...], exact: bool, born: int) -> None:
         self.born = born
         self.slots = {CONTENT: Items(values, exact)}
         self.kind = kind
         self.fields: tuple[str, ...] = ()
+        self.drawn_from: Sequence | None = None  # the used-up iterator that a comprehension made it from
         self.site: Site | None = None
         self.owner: tuple[Instance, str] | None = None
 

@@ -6,6 +6,7 @@ import ast
 import math
 
 from gradlint.finding import Severity
+from gradlint.runtime.ledger import OptimizerSite
 from gradlint.runtime.syntax import flag_set_by
 from gradlint.runtime.verdicts.case import Case, Remark
 from gradlint.runtime.verdicts.cuts import conditions, is_option
@@ -43,13 +44,23 @@ def meant_to_train(case: Case) -> None:
                 status="frozen",
             )
         elif record.frozen_steps > 1 and (victims := case.open(frozen & record.held)):
-            sure = not case.updated or _is_final(case, victims)
+            sure = not case.updated or _is_final(case, victims) or _trained_in_vain(case, record)
             why = f"the {record.kind} goes on stepping, and all that it holds is frozen"
             blame(case, victims, "error" if sure else "note", why, [("this step changes nothing", record.stepped_at)])
         for group in record.groups if len(record.groups) > 1 else ():
             if group and group == case.open(group & never) and _is_final(case, group):
                 why = f"the {record.kind} has a parameter group for {{it}} alone, and nothing unfreezes {{it}}"
                 blame(case, group, "error", why, [("given a group here", record.site)])
+
+
+def _trained_in_vain(case: Case, record: OptimizerSite) -> bool:
+    """A loss is still differentiated for this optimizer alone, after a freeze that no condition asked for."""
+    passes = [one for one in case.passes if one.kind == "backward" and one.intended == record.held]
+    idle = [one for one in passes if not one.got & record.held and not one.applied]
+    sites = {leaf.frozen_at for leaf in case.each(record.held) if leaf.frozen_at}
+    tests = [test for site in sites for test in conditions(case, site) if "__name__" not in ast.unparse(test)]
+    guarded = any(not isinstance(test, ast.Call) or is_option(test) for test in tests)
+    return len(idle) > 1 and bool(record.held & case.updated) and not guarded
 
 
 def _is_final(case: Case, frozen: int) -> bool:

@@ -43,6 +43,8 @@ def blame(case: Case, reuse: Reuse, victims: int, one: Pass | None, observed: st
         related.append(("this backward pass " + ("fails" if crashed else "goes through the old graph"), one.site))
     if one is not None and one.carried & {reuse} and not (kept and kept[2]):
         stored = None if kept or call is None else _later_store(case, call)
+        if not kept and (carrier := _carrier(case, reuse, one)):
+            stored, what = case.syntax.of_statement(carrier), f"`{_target(case.syntax.statement(carrier))}`"
         case.report(
             "GRD203",
             "error",
@@ -111,6 +113,16 @@ def shared_frame(made: Site, used: Site | None) -> Call | None:
         if call is not other:
             break
     return shared
+
+
+def _carrier(case: Case, reuse: Reuse, one: Pass) -> Call | None:
+    """`baseline = 0.9 * baseline + 0.1 * value` after the backward pass: its result is what the next step uses."""
+    if reuse.used_at is None or reuse.used_at is reuse.site:
+        return None
+    use, backward = shared_frame(reuse.used_at, one.site), shared_frame(one.site, reuse.used_at)
+    if use is None or backward is None or use.code is not backward.code or use.span[0] <= backward.span[1]:
+        return None
+    return use if _target(case.syntax.statement(use)) else None
 
 
 def _later_store(case: Case, call: Call) -> Location | None:

@@ -57,6 +57,8 @@ def unreached(case: Case) -> None:
     _lost_in_function(case, starved & case.ledger.connected)
     if not any(one.root.live & case.meant for one in case.passes):
         blame_unseen_return(case, case.open(starved))
+    _not_asked_for(case, case.open(starved))
+    _only_copied(case, case.open(starved))
     dropped.explain(case, case.open(starved))
     _bypassed(case, case.open(starved))
     _mistaken(case, case.open(starved))
@@ -88,6 +90,36 @@ def blame_unseen_return(case: Case, starved: int, crashed: bool = False) -> None
         if cut.kind == "escape" and cut.sources & starved:
             cuts[cut] = cut.sources
     blame_starved(case, starved, cuts, "crash" if crashed else "starves", case.passes[-1].site)
+
+
+def _not_asked_for(case: Case, starved: int) -> None:
+    """`backward(inputs=...)` names only a part of what the optimizer that steps next holds."""
+    for one in reversed(case.passes):
+        left_out = case.open(starved & one.root.live & one.intended & ~one.wanted) * (one.kind == "backward")
+        holder = case.holder(left_out)
+        if holder is not None and holder.held & one.wanted:
+            who = case.subject(left_out)
+            case.report(
+                "GRD501",
+                "error" if case.complete and not all(map(case.looks_fixed, case.each(left_out))) else "note",
+                left_out,
+                one.site,
+                f"{who.starves}: the `inputs` of this backward pass leave {who.it} out",
+                label="only its `inputs` get gradients",
+                related=[case.origin(left_out)],
+                observed=case.in_every_step("no gradient"),
+                help="give `inputs` all that the optimizer holds, or take what should stay fixed out of the optimizer",
+                status="no-gradient",
+            )
+
+
+def _only_copied(case: Case, starved: int) -> None:
+    """An optimizer steps a model of which only copies, made again and again, ever get a gradient."""
+    for cut in list(case.lineage.cuts.values()):
+        if cut.operation == "copy.deepcopy" and cut.ticks > 1 and cut.written & case.ledger.backed:
+            holder = case.holder(victims := case.open(starved & cut.sources))
+            if holder is not None and holder.steps > 1 and not holder.held & case.fed:
+                blame_starved(case, victims, {cut: victims}, "starves", case.passes[-1].site)
 
 
 def _lost_in_function(case: Case, starved: int) -> None:

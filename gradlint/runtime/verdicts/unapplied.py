@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from itertools import takewhile
 
 from gradlint.finding import Location, Severity
 from gradlint.runtime.frames import Site
@@ -100,6 +101,7 @@ def _remade(case: Case, leaf: Leaf) -> bool:
 
 def left_out(case: Case) -> None:
     _dropped_on_rebuild(case)
+    _left_behind(case)
     _rebound(case)
     for victims in case.grouped(case.where(lambda leaf: leaf.wrapped, neglected(case)), lambda leaf: leaf.site):
         first = case.each(victims)[0]
@@ -111,6 +113,32 @@ def left_out(case: Case) -> None:
     rest = case.where(lambda leaf: leaf.current and not leaf.hidden and not leaf.wrapped, neglected(case))
     for victims in case.grouped(rest, lambda leaf: leaf.family or leaf):
         _omitted(case, victims)
+
+
+def _left_behind(case: Case) -> None:
+    """The code goes on with a new model, and with the optimizer of the old one."""
+    for record in case.optimizers:
+        passes = [one for one in case.passes if one.kind == "backward" and one.intended == record.held]
+        idle = list(takewhile(lambda one: not one.got & case.ledger.held, reversed(passes)))
+        if len(idle) < 2 or not any(one.applied & record.held for one in passes):
+            continue
+        old = {leaf.shape for leaf in case.each(record.held)}
+        new = case.where(lambda leaf: leaf.is_parameter, neglected(case) & union(one.got for one in idle))
+        leaves = [leaf for leaf in case.each(new) if leaf.serial > record.serial > 0 and not leaf.in_forward]
+        if leaves and old & {leaf.shape for leaf in leaves} and any(leaf.graded > 1 for leaf in leaves):
+            victims = union(leaf.bit for leaf in leaves)
+            case.report(
+                "GRD404",
+                "error",
+                victims,
+                record.site,
+                _unapplied(case, victims, f"the {record.kind} still holds the model that was there before"),
+                label="holds the old parameters",
+                related=[("the new ones are made here", leaves[0].site), ("this changes nothing", record.stepped_at)],
+                observed=f"it found no gradient after the last {len(idle)} backward passes",
+                help="build a new optimizer for the new model, or keep the model and use `load_state_dict`",
+                status="not-updated",
+            )
 
 
 def _rebound(case: Case) -> None:
