@@ -4,6 +4,8 @@ BIN := $(abspath $(VENV))/bin
 # The torch that the tests are run with. `make test TORCH=torch==2.4.1` tries another.
 TORCH ?= torch==2.13.0
 export OMP_NUM_THREADS := 1
+# Hundreds of tests start gradlint, and each would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -11,8 +13,9 @@ export OMP_NUM_THREADS := 1
 demo: $(VENV)/probe-installed
 	cd fixtures/cases/core-blend-by-vector/broken && { $(BIN)/gradlint probe train.py; test $$? -eq 1; }
 
+# Three workers keep two cores busy, since many tests wait for a child process.
 test: $(VENV)/dev-installed
-	PATH="$(BIN):$$PATH" $(BIN)/pytest -q -n auto --maxprocesses 4
+	PATH="$(BIN):$$PATH" $(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
