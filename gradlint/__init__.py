@@ -7,21 +7,21 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing `typing` for it would slow down the start of every pytest run
 if TYPE_CHECKING:
-    from gradlint.checking import check
-    from gradlint.finding import Finding, Location, Report
-    from gradlint.runtime.watch import watch
-    from gradlint.testing import assert_trains
+    from gradlint.commands.assert_trains import assert_trains
+    from gradlint.commands.check import check
+    from gradlint.commands.watch import watch
+    from gradlint.record.finding import Finding, Location, Report
 
 __version__ = "0.1.0"
 __all__ = ["Finding", "Location", "Report", "assert_trains", "check", "watch"]
 
 _HOMES = {
-    "Finding": "finding",
-    "Location": "finding",
-    "Report": "finding",
-    "assert_trains": "testing",
-    "check": "checking",
-    "watch": "runtime.watch",
+    "Finding": "record.finding",
+    "Location": "record.finding",
+    "Report": "record.finding",
+    "assert_trains": "commands.assert_trains",
+    "check": "commands.check",
+    "watch": "commands.watch",
 }
 
 if not TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from gradlint.runtime.watch import Run
+    from gradlint.commands.watch import Run
 
 _WATCHER = "gradlint-watcher"
 
@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("gradlint") and find_spec("torch") is None:
         raise pytest.UsageError("--gradlint needs torch, which is not installed; --gradlint-check does not")
     if paths := config.getoption("gradlint_check"):
-        from gradlint.testing.static_items import StaticItems
+        from gradlint.commands.pytest_check import StaticItems
 
         config.pluginmanager.register(StaticItems(paths), "gradlint-static-items")
 
@@ -47,14 +47,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         or item.get_closest_marker("gradlint")
         or "grad_probe" in getattr(item, "fixturenames", ())
     ):
-        from gradlint.testing import watcher
+        from gradlint.commands import pytest_watch
 
-        item.config.pluginmanager.register(watcher, _WATCHER)
+        item.config.pluginmanager.register(pytest_watch, _WATCHER)
 
 
 @pytest.fixture
 def grad_probe(request: pytest.FixtureRequest) -> Run:
     """Watches the test. `grad_probe.report` is gradlint's report on the backward passes so far."""
-    from gradlint.testing.watcher import start
+    from gradlint.commands.pytest_watch import start
 
     return start(request.node)

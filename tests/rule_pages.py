@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gradlint.catalog import rules
+from gradlint.record.catalog import rules
 
 OVERVIEW = Path(__file__).resolve().parents[1] / "docs" / "rules.md"
 MARK = "# <- "

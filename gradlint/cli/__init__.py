@@ -28,7 +28,7 @@ class _Group(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name = args[0]
         if name not in _COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
-            from gradlint.source.selection import suggestion
+            from gradlint.settings.selection import suggestion
 
             meant = f"gradlint check {name}" if os.path.exists(name) else "explain" if name == "rule" else None
             hint = f"did you mean `{meant}`?" if meant else suggestion(name, _COMMANDS)
@@ -38,7 +38,7 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Left to click and Python, an interrupt or a crash would exit with 1, which means "errors found"."""
         from gradlint.cli.streams import complain
-        from gradlint.config import UsageError
+        from gradlint.settings.config import UsageError
 
         try:
             return super().invoke(ctx)
@@ -51,7 +51,7 @@ class _Group(click.Group):
         except Exception as error:
             if os.environ.get("GRADLINT_DEBUG"):
                 raise
-            from gradlint.checking import describe_crash
+            from gradlint.commands.check import describe_crash
 
             complain("error", describe_crash(error))
         raise click.exceptions.Exit(2)

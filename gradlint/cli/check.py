@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 
-from gradlint.checking import check_paths
 from gradlint.cli.options import list_option, report_options
 from gradlint.cli.output import Output, emit
 from gradlint.cli.progress import progress_bar
 from gradlint.cli.streams import complain
-from gradlint.config import Settings, UsageError
-from gradlint.finding import Report
+from gradlint.commands.check import check_paths
+from gradlint.record.finding import Report
+from gradlint.settings.config import Settings, UsageError
 from gradlint.source.limits import MOST_NOTEBOOK
 
 

@@ -6,11 +6,11 @@ import sys
 
 import click
 
-from gradlint import catalog
 from gradlint.cli.streams import wants_color, write
-from gradlint.config import UsageError
+from gradlint.record import catalog
 from gradlint.report.style import Line, to_terminal
-from gradlint.source import selection
+from gradlint.settings import selection
+from gradlint.settings.config import UsageError
 
 
 @click.command(short_help="Show a rule's page, or list the rules.")

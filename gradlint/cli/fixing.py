@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gradlint.cli.output import Output, emit
 from gradlint.cli.streams import complain, is_terminal, tell, wants_color, write
-from gradlint.finding import Report
 from gradlint.fixes import FileFix, FixError, plan
+from gradlint.record.finding import Report
 from gradlint.report.style import Style, to_terminal
 from gradlint.report.words import count
 

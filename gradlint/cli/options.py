@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from gradlint.baseline import read_baseline
 from gradlint.cli.output import Output, check_output_file
-from gradlint.config import KEYS, UsageError, load_settings
 from gradlint.report import FORMATS
+from gradlint.settings.baseline import read_baseline
+from gradlint.settings.config import KEYS, UsageError, load_settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -8,13 +8,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradlint.baseline import Baseline
 from gradlint.cli.streams import complain, is_terminal, tell, wants_color, write
-from gradlint.config import FILE_NAMES, Settings, UsageError
-from gradlint.finding import Report
-from gradlint.finishing import relative
+from gradlint.record.finding import Report
 from gradlint.report import FOR_PEOPLE, render
 from gradlint.report.words import count
+from gradlint.settings.baseline import Baseline
+from gradlint.settings.config import FILE_NAMES, Settings, UsageError
+from gradlint.settings.finishing import relative
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
+from gradlint.child import devices
 from gradlint.cli.options import report_options
 from gradlint.cli.output import Output, emit
 from gradlint.cli.streams import is_terminal, write
-from gradlint.config import Settings
-from gradlint.model_spec import ARG_HELP, INPUT_HELP
-from gradlint.runtime import devices
-from gradlint.runtime.ranks import Ranks
+from gradlint.launch.ranks import Ranks
+from gradlint.settings.config import Settings
+from gradlint.trial.model_spec import ARG_HELP, INPUT_HELP
 
 
 def _device(context: click.Context, option: click.Parameter, value: str) -> str:
@@ -82,10 +82,10 @@ def probe(settings: Settings, output: Output, **request: Any) -> None:
 
     This runs your code, and is no sandbox.
     """
-    from gradlint import probing
+    from gradlint.commands import probe
 
     on_terminal = is_terminal(sys.stderr) and Ranks.from_environment().reports
-    report = probing.probe(probing.Request(**request), settings)
+    report = probe.probe(probe.Request(**request), settings)
     if on_terminal:
         # The script may have been stopped in the middle of a progress bar that had hidden the cursor.
         write(sys.stderr, "\x1b[0m\x1b[?25h\n")

@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Literal, TextIO
 
-from gradlint.config import UsageError
 from gradlint.report.style import Line, indented, to_terminal
+from gradlint.settings.config import UsageError
 
 
 def wants_color(stream: TextIO | None, choice: str = "auto") -> bool:

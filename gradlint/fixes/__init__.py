@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradlint.finding import Finding
+from gradlint.record.finding import Finding
 
 FIXABLE = ("GRD301", "GRD307", "GRD308", "GRD401", "GRD402")
 

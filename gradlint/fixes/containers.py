@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import libcst as cst
 
-from gradlint.finding import Finding
 from gradlint.fixes.proofs import is_counter
 from gradlint.fixes.tree import NEW_KEYS, Edit, Fix, Tree, is_name
+from gradlint.record.finding import Finding
 
 # ModuleDict and ParameterDict store their items as attributes, and refuse a key that is one already.
 RESERVED_KEYS = frozenset(

@@ -6,8 +6,8 @@ import re
 
 import libcst as cst
 
-from gradlint.finding import Finding
 from gradlint.fixes.tree import LINE_END, Edit, Fix, Tree, is_name, keyword
+from gradlint.record.finding import Finding
 
 _CHECKPOINT = "torch.utils.checkpoint.checkpoint"
 

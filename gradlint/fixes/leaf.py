@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import libcst as cst
 
-from gradlint.finding import Finding
 from gradlint.fixes.proofs import is_number
 from gradlint.fixes.tree import NEW_KEYS, Fix, Tree, is_name, takes_attribute
+from gradlint.record.finding import Finding
 
 _WRAPPERS = ("torch.nn.Parameter", "torch.nn.parameter.Parameter", "torch.autograd.Variable")
 # Not `expand` or `repeat`: they tie values together, which would then train apart.

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gradlint.finding import Finding
 from gradlint.fixes.containers import register_container
 from gradlint.fixes.keywords import create_graph, non_reentrant
 from gradlint.fixes.leaf import wrap_last
 from gradlint.fixes.proofs import forces_a_loss
 from gradlint.fixes.stack import stack_tensors
 from gradlint.fixes.tree import Edit, Fix, Tree
+from gradlint.record.finding import Finding
 
 FIXERS: dict[str, Callable[[Tree, Finding], Fix | None]] = {
     "GRD301": stack_tensors,

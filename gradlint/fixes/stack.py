@@ -6,9 +6,9 @@ import re
 
 import libcst as cst
 
-from gradlint.finding import Finding
 from gradlint.fixes.proofs import is_scalar
 from gradlint.fixes.tree import Edit, Fix, Tree, is_name, takes_attribute
+from gradlint.record.finding import Finding
 
 _CONSTRUCTORS = ("torch.tensor", "torch.as_tensor", "torch.Tensor", "torch.FloatTensor")
 _WHOLE_NUMBERS = re.compile(r"torch\.(u?int\d*|long|short|bool)")

@@ -10,7 +10,7 @@ from typing import TypeVar
 import libcst as cst
 from libcst import metadata
 
-from gradlint.finding import Location
+from gradlint.record.finding import Location
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 LINE_END = re.compile(r"\r\n|\r|\n")

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gradlint.finding import Report
+from gradlint.record.finding import Report
 
 SUFFIXES = (".svg", ".png", ".dot")
 LAYOUT_SECONDS = 60

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from gradlint.finding import Finding, Location, Parameter, Report
-from gradlint.finishing import relative
+from gradlint.record.finding import Finding, Location, Parameter, Report
 from gradlint.report.words import place
+from gradlint.settings.finishing import relative
 
 MOST_INTENDED_CUTS = 8
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradlint.finding import Report
+from gradlint.record.finding import Report
 from gradlint.report.full import run_details, run_summary
 from gradlint.report.style import Line
 from gradlint.report.words import place, summary

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gradlint.finding import Finding, Location
+from gradlint.record.finding import Finding, Location
 from gradlint.report.style import Line, Style, printable, width
 from gradlint.report.words import place
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from gradlint.finding import Finding, Probe, Report
+from gradlint.record.finding import Finding, Probe, Report
 from gradlint.report.excerpt import ReadLine, excerpt, gutter_width
 from gradlint.report.parameters import table
 from gradlint.report.style import Line, indented

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.finding import Finding, Report
+from gradlint.record.finding import Finding, Report
 from gradlint.report.style import printable
 from gradlint.report.words import from_checkout, place, rule_name, story
 

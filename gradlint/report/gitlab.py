@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 
-from gradlint.finding import Finding, Report
+from gradlint.record.finding import Finding, Report
 from gradlint.report.json import dumps
 from gradlint.report.words import from_checkout, place, story
 

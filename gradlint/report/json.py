@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 
-from gradlint.finding import Finding, Location, Parameter, Probe, Report
+from gradlint.record.finding import Finding, Location, Parameter, Probe, Report
 from gradlint.report.words import rule_name
 
 VERSION = 1

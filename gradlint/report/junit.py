@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import groupby
 from xml.etree import ElementTree as ET
 
-from gradlint.finding import Finding, Report
+from gradlint.record.finding import Finding, Report
 from gradlint.report.style import printable
 from gradlint.report.words import place, story
 

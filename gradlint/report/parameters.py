@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from gradlint.finding import Parameter
+from gradlint.record.finding import Parameter
 from gradlint.report.style import Line, Style, printable, width
 from gradlint.report.words import count, place
 

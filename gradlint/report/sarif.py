@@ -6,8 +6,9 @@ import os
 import re
 from urllib.parse import quote
 
-from gradlint import __version__, catalog
-from gradlint.finding import Finding, Location, Report
+from gradlint import __version__
+from gradlint.record import catalog
+from gradlint.record.finding import Finding, Location, Report
 from gradlint.report.json import dumps
 from gradlint.report.words import from_checkout, place
 

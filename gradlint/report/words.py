@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from gradlint import catalog
-from gradlint.finding import Finding, Location, Report
+from gradlint.record import catalog
+from gradlint.record.finding import Finding, Location, Report
 from gradlint.report.style import Line, indented
 
 

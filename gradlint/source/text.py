@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from gradlint import catalog
-from gradlint.finding import Finding, Location
+from gradlint.record import catalog
+from gradlint.record.catalog import UNREADABLE
+from gradlint.record.finding import Finding, Location
 from gradlint.source import limits
 from gradlint.source.quirks import for_libcst
-from gradlint.source.selection import UNREADABLE
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gradlint.finding import Finding, Location
 from gradlint.fixes import plan
+from gradlint.record.finding import Finding, Location
 
 
 def marked(text, rule, hints=(), path="model.py"):

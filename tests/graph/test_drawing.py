@@ -14,11 +14,11 @@ import pytest
 import torch
 from torch import nn
 
-from gradlint.finding import Finding, Location, Parameter, Probe, Report
+from gradlint.observe.sketch import GraphRecorder
 from gradlint.picture import check_destination, write_picture
 from gradlint.picture.collapse import MOST_BOXES, collapse
 from gradlint.picture.diagram import Cut, Diagram, Leaf, Loss, Operation, behind
-from gradlint.runtime.graph import GraphRecorder
+from gradlint.record.finding import Finding, Location, Parameter, Probe, Report
 
 needs_dot = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
 

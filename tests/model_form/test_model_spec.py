@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradlint.model_spec import MOST_ELEMENTS, Argument, Input, ModelSpec, SpecError, is_model_target
+from gradlint.trial.model_spec import MOST_ELEMENTS, Argument, Input, ModelSpec, SpecError, is_model_target
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 

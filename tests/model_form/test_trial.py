@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from gradlint.model_spec import Input, ModelSpec
-from gradlint.runtime.model_form import build, make_input
-from gradlint.runtime.trial import ModelError, Trial
+from gradlint.trial.model_form import build, make_input
+from gradlint.trial.model_spec import Input, ModelSpec
+from gradlint.trial.training import ModelError, Trial
 
 
 class Heads(nn.Module):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from gradlint.runtime.observer import Observer
+from gradlint.observe.observer import Observer
 
 PRELUDE = """\
 import copy, math, random

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from observer.support import line_of, observe, write
 
-from gradlint.finding import Finding, Location, Related
-from gradlint.merge import combine, merge
-from gradlint.runtime.observation import Observation
+from gradlint.diagnose.merge import combine, merge
+from gradlint.record.finding import Finding, Location, Related
+from gradlint.record.observation import Observation
 
 CUT = """
 body, head = nn.Linear(4, 4), nn.Linear(4, 1)

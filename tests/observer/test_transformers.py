@@ -6,7 +6,7 @@ import pytest
 import torch
 from observer.support import summary
 
-from gradlint.runtime.observer import Observer
+from gradlint.observe.observer import Observer
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 transformers = pytest.importorskip("transformers")

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gradlint
-from gradlint.runtime import private, tracer
+from gradlint.observe import torch_private, tracer
 
 cuda = pytest.param(
     "cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -351,7 +351,7 @@ def test_a_forked_child_is_left_alone():
 def test_the_verdict_stands_when_lineage_fails(fault, monkeypatch):
     monkeypatch.delenv("GRADLINT_DEBUG")
     if fault == "self-test":
-        monkeypatch.setattr(private, "self_test", lambda: "a change")
+        monkeypatch.setattr(torch_private, "self_test", lambda: "a change")
     else:
         monkeypatch.setattr(tracer.Tracer, "read", lambda *_: 1 / 0)
     with gradlint.watch() as run:

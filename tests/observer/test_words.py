@@ -1,6 +1,6 @@
 import pytest
 
-from gradlint.runtime.words import subject
+from gradlint.record.names import subject
 
 MODEL = [f"net.blocks.{index}.{part}" for index in range(5) for part in ("gate.weight", "out.weight", "out.bias")]
 

@@ -8,7 +8,7 @@ import torch
 from rule_pages import example, marked_lines
 
 import gradlint
-from gradlint.catalog import rules
+from gradlint.record.catalog import rules
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

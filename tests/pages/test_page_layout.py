@@ -3,7 +3,7 @@ import re
 import pytest
 from rule_pages import OVERVIEW, example, marked_lines, overview
 
-from gradlint.catalog import RULES_FOLDER, find_rule, rules
+from gradlint.record.catalog import RULES_FOLDER, find_rule, rules
 
 HEADINGS = ["What it finds", "Why it matters", "Broken", "Fixed", "When it is intended"]
 ROOT = OVERVIEW.parents[1]

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 import gradlint
-from gradlint.runtime.processes import is_running
+from gradlint.launch.processes import is_running
 
 CASES = Path(__file__).parents[2] / "fixtures" / "cases"
 PROBE = [sys.executable, "-m", "gradlint", "probe"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from probe.support import CASES, GATED, HEALTHY, needs, probe, write
 
-from gradlint.runtime import devices
+from gradlint.child import devices
 
 HAS_GPU = torch.cuda.device_count() > 0
 LITERAL = "cuda:0" if HAS_GPU else "emulated-cuda"

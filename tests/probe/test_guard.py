@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from probe.support import forked, needs, snapshot, write
 
-from gradlint.runtime import guard
-from gradlint.runtime.guard.journal import settle
+from gradlint.child import write_guard
+from gradlint.child.write_guard.journal import settle
 
 IMPORTS = """
 import bz2, errno, glob, gzip, io, os, pickle, shutil, sqlite3, sys, tarfile, tempfile, zipfile
@@ -51,7 +51,7 @@ def evaluate(folder, scratch, code):
     """The value of the last line of `code`."""
     os.chdir(folder)
     if scratch:
-        guard.install(str(scratch), projects=[str(folder)])
+        write_guard.install(str(scratch), projects=[str(folder)])
     names = sys.modules["__main__"].__dict__.copy()
     tree = ast.parse(IMPORTS + textwrap.dedent(code))
     last = ast.Expression(tree.body.pop().value)

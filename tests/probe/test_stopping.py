@@ -6,8 +6,8 @@ import signal
 import pytest
 from probe.support import JSON, PROBE, SETUP, assert_all_ended, ended, environment, probe, start, wait_for, write
 
-from gradlint.runtime.child.stopping import StopRule
-from gradlint.runtime.observation import Progress
+from gradlint.child.stopping import StopRule
+from gradlint.record.observation import Progress
 
 COMMAND = [*PROBE, *JSON, "train.py"]
 

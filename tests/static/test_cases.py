@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 from labelled_cases import projects
 
-from gradlint.analysis import analyse
+from gradlint.workspace import analyse
 
 # Their rules are GRD501 and GRD502, which only a run can show.
 RUN_TIME_ONLY = {"attention-output-adapter/broken", "probe-then-finetune/broken", "probe-then-unfreeze/broken"}

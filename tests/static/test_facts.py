@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import distributions, nn
 
-from gradlint.flow.facts import FRAMEWORKS, TORCH, layer_group
+from gradlint.record.facts import FRAMEWORKS, TORCH, layer_group
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TESTED = set()

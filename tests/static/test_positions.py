@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from labelled_cases import CASES
 
-from gradlint.flow.project import Project
 from gradlint.source import ir
+from gradlint.source.project import Project
 
 AWKWARD = """\
 x = (  # f(comment) [a].b

@@ -12,8 +12,8 @@ import pytest
 from labelled_cases import CASES
 
 import gradlint
-from gradlint.analysis import analyse, workers
-from gradlint.flow.entries import Entry
+from gradlint.static.entries import Entry
+from gradlint.workspace import analyse, workers
 
 # Alone, this file shows no bug: only the script tells that its result is a term of the loss.
 PENALTY = "def penalty(weight):\n    return weight.norm().item()\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gradlint.analysis import analyse
+from gradlint.workspace import analyse
 
 IMPORTS = "import copy, math, torch, numpy as np, torch.nn.functional as F; from torch import nn\n"
 

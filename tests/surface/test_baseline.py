@@ -9,10 +9,10 @@ import pytest
 from surface.support import BROKEN, CULPRIT, LINE, LOOP, MARKDOWN, SETUP, notebook
 
 import gradlint
-from gradlint.baseline import read_baseline
-from gradlint.config import load_settings
-from gradlint.finding import Probe
-from gradlint.finishing import finish
+from gradlint.record.finding import Probe
+from gradlint.settings.baseline import read_baseline
+from gradlint.settings.config import load_settings
+from gradlint.settings.finishing import finish
 from gradlint.source.statements import essence
 
 # Written by version 0.1.0. Never rewrite it: users' repositories hold files like it.

@@ -13,9 +13,9 @@ import pytest
 from surface.support import BROKEN, CULPRIT, GRADLINT, LINE, REPOSITORY, SETUP, spawn
 
 import gradlint
-from gradlint import analysis, catalog
 from gradlint.cli import main, progress
-from gradlint.finding import Finding, Location, Report
+from gradlint.record import catalog
+from gradlint.record.finding import Finding, Location, Report
 from gradlint.report import FORMATS
 
 
@@ -70,7 +70,7 @@ def test_a_crash_or_an_interrupt_is_neither_success_nor_a_finding(project, monke
         raise error
 
     project.write("train.py")
-    monkeypatch.setattr(analysis, "analyse", fail)
+    monkeypatch.setattr("gradlint.workspace.analyse", fail)
     done = project.run("check", "--exit-zero", "--write-baseline", "known.json")
     assert done.status == 2 and not os.path.exists("known.json")
     assert ("a bug in gradlint: ZeroDivisionError: oops" if error.args else "interrupted") in done.err
@@ -184,7 +184,7 @@ def test_only_what_is_used_is_imported(project):
     check = "from gradlint.cli import main; main(['check'])"
     cold, cached = modules_after(check), modules_after(check)
     assert "libcst" in cold - cached
-    assert not cold & {"torch", "libcst.matchers", "gradlint.runtime", "helper"}
+    assert not cold & {"torch", "libcst.matchers", "gradlint.observe", "helper"}
     assert not os.path.exists("ran")
 
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from surface.support import seeded
 
-from gradlint.finding import Cut, Finding, Location, Parameter, Probe, Related, Report
+from gradlint.record.finding import Cut, Finding, Location, Parameter, Probe, Related, Report
 from gradlint.report import FORMATS, render, render_html
 
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from surface.support import BROKEN, LINE, REPOSITORY, git, notebook, spawn
 
-from gradlint import catalog
+from gradlint.record import catalog
 
 CASE = REPOSITORY / "fixtures" / "cases" / "core-blend-by-vector"
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())

@@ -8,8 +8,8 @@ import pytest
 from surface.support import BROKEN, GRADLINT, LINE, REPOSITORY, git, notebook, spawn
 
 import gradlint
-from gradlint import catalog
-from gradlint.config import KEYS, load_settings
+from gradlint.record import catalog
+from gradlint.settings.config import KEYS, load_settings
 
 ALL = set(catalog.rules())
 WRITES = {"GRD101", "GRD102", "GRD103", "GRD104"}

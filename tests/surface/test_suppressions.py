@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from surface.support import BROKEN, CULPRIT, GRADLINT, LINE, seeded, spawn
 
-from gradlint.config import load_settings
-from gradlint.finding import Finding, Location, Probe, Report
-from gradlint.finishing import finish
+from gradlint.record.finding import Finding, Location, Probe, Report
+from gradlint.settings.config import load_settings
+from gradlint.settings.finishing import finish
+from gradlint.settings.suppressions import Suppressions
 from gradlint.source.statements import statements
-from gradlint.source.suppressions import Suppressions
 from gradlint.source.text import Source
 
 

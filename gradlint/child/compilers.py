@@ -1,0 +1,126 @@
+"""`torch.compile` and TorchScript hide operations from the observer, so both are off, and models run as written.
+
+With them off, torch hands back the plain module. What scripts go on to do with a compiled one is made up for here.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "PYTORCH_JIT": "0"}
+
+_STAND_IN = b"gradlint ran this script with TorchScript off; this stands in for saved module "
+
+
+class _Extra:
+    """An attribute that only some modules have. Set on them, it would be pickled and copied with them."""
+
+    def __init__(self, name: str, value: Callable[[Any], object]) -> None:
+        self._name, self._value = name, value
+        self._owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def __get__(self, module: object, owner: type) -> object:
+        if not self.belongs_to(module):
+            raise AttributeError(self._name)  # on to `Module.__getattr__`
+        return self._value(module)
+
+    def belongs_to(self, module: object) -> bool:
+        return id(module) in self._owners
+
+    def give_to_results_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        from torch.nn import Module
+
+        @functools.wraps(function)
+        def giving(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if isinstance(result, Module) and not hasattr(result, self._name):
+                self._owners[id(result)] = result
+                setattr(Module, self._name, self)
+            return result
+
+        return giving
+
+
+def install(notice: Callable[[str], None], guarded: bool) -> None:
+    import torch
+
+    jit: Any = torch.jit
+    saved: dict[bytes, tuple[Any, dict[str, Any]]] = {}
+    unwritten: dict[str, bytes] = {}
+    real_save, real_load = jit.save, jit.load
+
+    @functools.wraps(real_save)
+    def save(m: Any, f: Any, _extra_files: dict[str, Any] | None = None) -> None:
+        if isinstance(m, (jit.ScriptModule, jit.ScriptFunction)) and hasattr(m, "save_to_buffer"):
+            real_save(m, f, _extra_files)
+            return
+        token = _STAND_IN + os.urandom(8).hex().encode()
+        saved[token] = _copy(m), dict(_extra_files or {})
+        if hasattr(f, "write"):
+            f.write(token)
+        elif guarded:
+            from gradlint.child import write_guard
+
+            with open(write_guard.checkpoint_path(f), "wb") as file:
+                file.write(token)
+        else:
+            unwritten[os.path.abspath(f)] = token
+            notice(f"{os.fspath(f)} was not written, since TorchScript is off during a probe.")
+
+    @functools.wraps(real_load)
+    def load(f: Any, map_location: Any = None, _extra_files: dict[str, Any] | None = None, **options: Any) -> Any:
+        token = None if hasattr(f, "read") else unwritten.get(os.path.abspath(f))
+        found = saved.get(token or _peek(f, len(_STAND_IN) + 16))
+        if found is None:
+            return real_load(f, map_location, _extra_files, **options)
+        if _extra_files is not None:
+            for name in _extra_files:
+                content = found[1].get(name, b"")
+                _extra_files[name] = content.encode() if isinstance(content, str) else content
+        return _copy(found[0])
+
+    def unchanged(mod: Any, *args: Any, **kwargs: Any) -> Any:
+        return mod
+
+    saving = _Extra("save", lambda module: functools.partial(save, module))
+    jit.save, jit.load, jit.freeze, jit.optimize_for_inference = save, load, unchanged, unchanged
+    for name in ("script", "trace", "trace_module", "load", "freeze", "optimize_for_inference"):
+        setattr(jit, name, saving.give_to_results_of(getattr(jit, name)))
+    compiled = _Extra("_orig_mod", lambda module: module)
+    vars(torch).update(compile=compiled.give_to_results_of(vars(torch)["compile"]))
+    real_load_state = torch.nn.Module._load_from_state_dict
+
+    @functools.wraps(real_load_state)
+    def load_state(module: Any, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        """A checkpoint of a compiled model has `_orig_mod.` in its keys."""
+        if compiled.belongs_to(module):
+            for key in [key for key in state_dict if key.startswith(f"{prefix}_orig_mod.")]:
+                state_dict[prefix + key.removeprefix(f"{prefix}_orig_mod.")] = state_dict.pop(key)
+        real_load_state(module, state_dict, prefix, *args, **kwargs)
+
+    torch.nn.Module._load_from_state_dict = load_state  # type: ignore[assignment]
+
+
+def _copy(module: Any) -> Any:
+    try:
+        return copy.deepcopy(module)
+    except Exception:  # it holds a tensor with a history, which TorchScript would have saved as a constant
+        return module
+
+
+def _peek(source: Any, size: int) -> bytes:
+    try:
+        if not hasattr(source, "read"):
+            with open(source, "rb") as file:
+                return file.read(size)
+        position = source.tell()
+        head: bytes = source.read(size)
+        source.seek(position)
+    except (OSError, AttributeError):
+        return b""
+    return head

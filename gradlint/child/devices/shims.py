@@ -1,0 +1,298 @@
+"""The parts of CUDA that are not tensor operations: streams, events, generators, loading, and process groups."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from gradlint.child.devices.emulation import Emulation, asked_by_torch
+from gradlint.child.imports import after_import
+from gradlint.observe import standins, torch_private
+
+_NAME = "Emulated CUDA device"
+_MEMORY = 80 * 2**30
+_DO_NOTHING = (
+    "init",
+    "synchronize",
+    "empty_cache",
+    "ipc_collect",
+    "reset_peak_memory_stats",
+    "reset_accumulated_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_max_memory_cached",
+    "set_per_process_memory_fraction",
+    "set_stream",
+)
+_ZERO = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "utilization")
+_TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+
+
+class Event:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._time = 0.0
+
+    def record(self, stream: object = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        return (end_event._time - self._time) * 1000
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: object = None) -> None:
+        """The CPU has always finished already."""
+
+    synchronize = wait
+
+
+class Stream:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.device = torch.device("cuda", 0)
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self, *others: object) -> None:
+        """The CPU has always finished already."""
+
+    def __enter__(self) -> Stream:
+        return self
+
+    wait_stream = wait_event = __exit__ = synchronize
+
+
+def install(emulation: Emulation) -> None:
+    _cuda_functions(emulation)
+    _constructors(emulation)
+    _loading(emulation)
+    vars(torch.nn.parallel).update(data_parallel=_data_parallel)
+    os.environ["USE_HUB_KERNELS"] = "0"  # transformers would fetch CUDA kernels for a model on "cuda"
+    setattr(
+        torch.autograd, torch_private.ENGINE, emulation.in_backward()(getattr(torch.autograd, torch_private.ENGINE))
+    )
+    after_import("torch.utils._device", functools.partial(_default_device, emulation))
+    if torch.distributed.is_available():
+        _distributed(emulation)
+
+
+def _cuda_functions(emulation: Emulation) -> None:
+    def set_device(device: object) -> None:
+        emulation.current = emulation.index_of(device) or 0
+
+    @contextmanager
+    def using(device: object) -> Iterator[None]:
+        before, index = emulation.current, emulation.index_of(device)
+        emulation.current = before if index is None else index
+        try:
+            yield
+        finally:
+            emulation.current = before
+
+    properties = SimpleNamespace(name=_NAME, total_memory=_MEMORY, major=8, minor=0, multi_processor_count=108)
+    answers: dict[str, object] = {
+        **dict.fromkeys(_DO_NOTHING),
+        **dict.fromkeys(_ZERO, 0),
+        "get_device_name": _NAME,
+        "get_device_capability": (properties.major, properties.minor),
+        "get_device_properties": properties,
+        "mem_get_info": (_MEMORY, _MEMORY),
+        "memory_summary": "",
+        "memory_stats": defaultdict(int),
+        "current_stream": Stream(),
+        "default_stream": Stream(),
+        "is_current_stream_capturing": False,
+    }
+    functions: dict[str, Callable[..., object]] = {name: _returning(answer) for name, answer in answers.items()}
+    functions |= {
+        "set_device": set_device,
+        "current_device": lambda: emulation.current,
+        "stream": lambda stream: nullcontext(),
+        "initial_seed": torch.initial_seed,
+    }
+    if emulation.posing:
+        functions |= {
+            "is_available": _returning(True),
+            "is_bf16_supported": _returning(True),
+            "device_count": _gpu_count,
+        }
+    shims = {name: _except_for_torch(getattr(torch.cuda, name, new), new) for name, new in functions.items()}
+    # `fork_rng` calls these on the script's behalf. Emulated tensors draw from the CPU's generator, which it forks too.
+    shims["get_rng_state"] = lambda device="cuda": torch.get_rng_state()
+    # Dynamo keeps a table of torch's functions, and fails to load if two names lead to one object.
+    shims |= {name: _returning(None) for name in ("set_rng_state", "set_rng_state_all")}
+    for namespace in map(vars, (torch.cuda, torch.cuda.random, torch.cuda.memory)):
+        namespace.update({name: shim for name, shim in shims.items() if name in namespace})
+    vars(torch.cuda.nvtx).update({name: _returning(0) for name in ("range_push", "range_pop", "mark")})
+    _accelerator(functions, emulation.posing)
+    classes: dict[str, Callable[..., object]] = {"Event": Event, "Stream": Stream, "device": using}
+    for name, build in classes.items():
+        setattr(torch.cuda, name, _building(getattr(torch.cuda, name), build))
+
+
+def _accelerator(cuda: dict[str, Callable[..., object]], posing: bool) -> None:
+    """The same functions under the names that torch 2.6 gave them for any kind of device."""
+    functions = cuda | {"set_device_index": cuda["set_device"], "current_device_index": cuda["current_device"]}
+    if posing:
+        functions["current_accelerator"] = _returning(torch.device("cuda"))
+    namespace = vars(torch.accelerator) if hasattr(torch, "accelerator") else {}
+    namespace |= {name: _except_for_torch(namespace[name], functions[name]) for name in functions.keys() & namespace}
+
+
+def _gpu_count() -> int:
+    """One for each rank on this machine."""
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return int(ranks) if ranks.isdecimal() else 1
+
+
+def _returning(answer: object) -> Callable[..., object]:
+    return lambda *args, **kwargs: answer
+
+
+def _except_for_torch(real: Callable[..., object], emulated: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(real)
+    def either(*args: Any, **kwargs: Any) -> object:
+        return (real if asked_by_torch() else emulated)(*args, **kwargs)
+
+    return either
+
+
+def _building(real: type, build: Callable[..., object]) -> type:
+    """Still a class, since annotations such as `torch.cuda.Event | None` are evaluated."""
+    return standins.subclass(real, "torch.cuda", __new__=lambda cls, *args, **kwargs: build(*args, **kwargs))
+
+
+def _constructors(emulation: Emulation) -> None:
+    real_generator = torch.Generator
+
+    def generator(cls: type, device: Any = "cpu") -> torch.Generator:
+        device = "cpu" if emulation.index_of(device) is not None else device
+        return real_generator(device) if cls is torch.Generator else real_generator.__new__(cls, device)  # type: ignore[call-arg]
+
+    vars(torch).update(Generator=standins.subclass(real_generator, "torch", __new__=generator))
+
+    class CudaType(type):
+        on_cpu: Any
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            index = emulation.index_of(kwargs.pop("device", None))
+            return cls.on_cpu(*args, **kwargs).cuda(index)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, cls.on_cpu) and instance.is_cuda
+
+    for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES):
+        on_cpu = getattr(torch, name)
+        members = {"__module__": "torch.cuda", "on_cpu": on_cpu, "dtype": on_cpu.dtype, "is_cuda": True}
+        setattr(torch.cuda, name, CudaType(name, (), members))
+
+    real_set_type = torch.set_default_tensor_type
+
+    @functools.wraps(real_set_type)
+    def set_default_tensor_type(t: Any, /) -> None:
+        kind = getattr(torch.cuda, t.rpartition(".")[2], t) if isinstance(t, str) and ".cuda." in t else t
+        real_set_type(getattr(kind, "on_cpu", kind))
+        if isinstance(kind, CudaType) != (torch.get_default_device().type == "cuda"):
+            torch.set_default_device("cuda" if isinstance(kind, CudaType) else None)
+
+    torch.set_default_tensor_type = set_default_tensor_type
+
+
+def _loading(emulation: Emulation) -> None:
+    """Checkpoints that were saved on a GPU, and `map_location="cuda"`."""
+
+    def restore(storage: Any, location: str) -> Any:
+        if (index := emulation.index_of(location)) is None:
+            return None
+        emulation.tag(storage, index)
+        emulation.start()
+        return storage
+
+    torch.serialization.register_package(11, lambda storage: None, restore)  # torch's own for CUDA is 20
+
+    def safetensors(module: ModuleType) -> None:
+        real = module.load_file
+
+        @functools.wraps(real)
+        def load_file(filename: Any, device: Any = "cpu", **options: Any) -> dict[str, torch.Tensor]:
+            if emulation.index_of(device) is None:
+                return dict(real(filename, device, **options))
+            return {name: tensor.to(device) for name, tensor in real(filename, "cpu", **options).items()}
+
+        vars(module).update(load_file=load_file)
+
+    after_import("safetensors.torch", safetensors)
+
+
+def _default_device(emulation: Emulation, module: ModuleType) -> None:
+    """`with torch.device("cuda")` is a mode that sits beneath the emulation's, and would name CUDA after it."""
+    real, real_enter = module.DeviceContext.__torch_function__, module.DeviceContext.__enter__
+
+    def enter(context: Any) -> Any:
+        if context.device.type == "cuda":
+            emulation.start()
+        return real_enter(context)
+
+    def torch_function(context: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if context.device.type == "cuda" and func in module._device_constructors() and kwargs.get("device") is None:
+            return emulation.call(func, args, kwargs | {"device": context.device})
+        return real(context, func, types, args, kwargs)
+
+    module.DeviceContext.__torch_function__, module.DeviceContext.__enter__ = torch_function, enter
+
+
+def _data_parallel(
+    module: Any, inputs: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0, module_kwargs: Any = None
+) -> Any:
+    return module(*inputs if isinstance(inputs, tuple) else [inputs], **module_kwargs or {})
+
+
+def _distributed(emulation: Emulation) -> None:
+    """NCCL becomes gloo, and whatever takes the numbers of GPUs is told of none."""
+    from torch.distributed import device_mesh, distributed_c10d
+
+    def on_cpu(name: str, value: Any) -> Any:
+        if name == "backend" and "nccl" in str(value).lower():
+            emulation.used = True
+            return "gloo"
+        if name == "device_type" and value == "cuda":
+            emulation.used = True
+            return "cpu"
+        return None if name in ("device_id", "device_ids", "output_device") else value
+
+    def adapted(real: Callable[..., Any]) -> Callable[..., Any]:
+        names = list(inspect.signature(real).parameters)
+
+        @functools.wraps(real)
+        def adapting(*args: Any, **kwargs: Any) -> Any:
+            args = (*map(on_cpu, names, args), *args[len(names) :])
+            return real(*args, **{name: on_cpu(name, value) for name, value in kwargs.items()})
+
+        return adapting
+
+    for name in ("init_process_group", "new_group", "barrier"):
+        function = adapted(getattr(distributed_c10d, name))
+        setattr(distributed_c10d, name, function)
+        setattr(torch.distributed, name, function)
+    device_mesh.init_device_mesh = adapted(device_mesh.init_device_mesh)
+    parallel: Any = torch.nn.parallel.DistributedDataParallel
+    parallel.__init__ = adapted(parallel.__init__)
+    # SyncBatchNorm has no CPU kernels. Each rank's own statistics let gradients flow the same way.
+    parallel._passing_sync_batchnorm_handle = _returning(None)
+    synchronised: Any = torch.nn.SyncBatchNorm
+    synchronised.forward = torch.nn.BatchNorm1d.forward

@@ -1,0 +1,244 @@
+"""The static check from end to end: from the paths that the user gave to a finished report."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from gradlint.record.finding import Finding, Location, Report
+from gradlint.settings.config import Settings, UsageError, load_settings
+from gradlint.settings.finishing import finish
+from gradlint.settings.selection import suggestion
+from gradlint.source import discovery
+from gradlint.source.text import Unreadable, why_unreadable
+
+CACHE_NAME = ".gradlint_cache"
+Progress = Callable[[int, int], None]
+StrPath = str | os.PathLike[str]
+
+
+class MissingPath(UsageError, FileNotFoundError):
+    pass
+
+
+def check(
+    paths: StrPath | Iterable[StrPath] = ".",
+    *,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    allow: Sequence[str] | None = None,
+    cache: bool = True,
+) -> Report:
+    """Analyses files, folders and notebooks as `gradlint check` does, with the project's settings.
+
+    `select`, `ignore` and `allow` mean what the flags mean. Raises FileNotFoundError for a path that does not exist,
+    and ValueError for bad settings. A file that cannot be read is a finding.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    lists = {"select": select, "ignore": ignore, "allow": allow}
+    flags = {
+        name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value is not None
+    }
+    # A pool would run the caller's script again where processes are spawned, and forks whatever threads it has.
+    return check_paths(given, load_settings(None, config=(), isolated=False, **flags), use_cache=cache, jobs=1)
+
+
+def check_paths(
+    paths: Sequence[StrPath],
+    settings: Settings,
+    *,
+    contents: Mapping[Path, bytes] | None = None,
+    use_cache: bool = True,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """The finished report. `contents` stands in for files on disk, by absolute path. Raises UsageError."""
+    contents = contents or {}
+    given = [_existing(path, contents) for path in paths]
+    given = [path for path in given if not (settings.force_exclude and _excluded_with_parents(settings, path))]
+    files, unreadable = _gather(given, settings, contents)
+    report = Report()
+    if files:
+        report = static_findings(
+            files,
+            settings,
+            neighbours=_neighbours(given, files, settings),
+            contents=contents,
+            use_cache=use_cache,
+            jobs=jobs,
+            progress=progress,
+        )
+    checked = {str(file) for file in files}
+    findings = [
+        finding
+        for finding in report.findings
+        if finding.location.path in checked or not _excluded_with_parents(settings, Path(finding.location.path))
+    ]
+    report = replace(
+        report,
+        findings=(*findings, *unreadable),
+        files=tuple(sorted(checked.union(finding.location.path for finding in unreadable))),
+        warnings=() if files or unreadable else ("no Python files or notebooks under the given paths",),
+    )
+    return finish(report, settings, contents)
+
+
+def static_findings(
+    files: Sequence[Path],
+    settings: Settings,
+    *,
+    with_imports: bool = False,
+    neighbours: Callable[[], Sequence[Path]] | None = None,
+    contents: Mapping[Path, bytes] | None = None,
+    use_cache: bool = True,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """The analyzer's report on the absolute `files`, not yet finished. A crash of the analyzer is its failure."""
+    from gradlint.workspace import analyse
+
+    try:
+        findings = analyse(
+            files,
+            neighbours=neighbours,
+            with_imports=with_imports,
+            contents=contents or None,
+            cache=_cache_folder(settings) if use_cache else None,
+            jobs=jobs,
+            progress=progress,
+        )
+    except UsageError:
+        raise
+    except Exception as error:
+        if os.environ.get("GRADLINT_DEBUG"):
+            raise
+        return Report(failure=describe_crash(error))
+    return Report(tuple(findings), files=tuple(map(str, files)))
+
+
+def describe_crash(error: BaseException) -> str:
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"a bug in gradlint: {type(error).__name__}: {error}{where}\nGRADLINT_DEBUG=1 shows the traceback to report."
+
+
+def _existing(given: StrPath, contents: Mapping[Path, bytes]) -> Path:
+    name = os.fspath(given)
+    path = Path(os.path.abspath(name))
+    if path in contents:
+        return path
+    try:
+        os.lstat(name)
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        hint = ""
+        with suppress(OSError, ValueError):
+            hint = suggestion(path.name, os.listdir(path.parent)) if name else ""
+        raise MissingPath(f"no such file or folder: {name or repr(name)}" + f"; {hint}" * bool(hint)) from error
+    except OSError:
+        return path  # there, but out of reach: a finding says why
+    # `link/..` is the parent of the link's target, which `abspath` cannot know.
+    return Path(os.path.realpath(name)) if os.pardir in Path(name).parts and not os.path.islink(name) else path
+
+
+def _gather(given: list[Path], settings: Settings, contents: Mapping[Path, bytes]) -> tuple[list[Path], list[Finding]]:
+    """The files to analyse, each once however many links lead to it, and the findings for what cannot be opened."""
+    candidates: set[Path] = set()
+    unreadable: dict[Path, str] = {}
+    for path in given:
+        if path in contents or not os.path.isdir(path):
+            candidates.add(path)
+            continue
+        listing = _list_folder(path, settings)
+        candidates.update(listing.files)
+        unreadable |= dict.fromkeys(listing.locked, "it is a folder that cannot be listed")
+
+    files: dict[object, Path] = {}
+    for path in sorted(candidates, key=lambda path: (os.path.islink(path), path)):
+        if path in contents:
+            files[path] = path
+            continue
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if path in given or not path.name.startswith(".#"):  # Emacs's lock files are dangling links
+                unreadable[path] = why_unreadable(str(path), error)
+            continue
+        if stat.S_ISREG(status.st_mode):
+            files.setdefault(Path(os.path.realpath(path)) if os.path.islink(path) else path, path)
+        else:
+            unreadable[path] = "not a regular file"
+    return sorted(files.values()), [
+        Unreadable(reason, Location(str(path), 1, 1, 1, 1)).finding() for path, reason in unreadable.items()
+    ]
+
+
+def _list_folder(folder: Path, settings: Settings) -> discovery.Listing:
+    gitignore = settings.for_path(folder / "*").respect_gitignore
+    walk = partial(discovery.walk, folder, partial(_excluded, settings), gitignore=gitignore)
+    listing = walk()
+    if listing and not listing.files and gitignore and not settings.force_exclude:
+        # The user asked for this folder, though a `*` further up ignores all that it holds.
+        listing = walk(parent_ignores=False)
+    return listing or discovery.Listing()
+
+
+def _excluded(settings: Settings, path: Path) -> bool:
+    return settings.for_path(path).excludes(path)
+
+
+def _excluded_with_parents(settings: Settings, path: Path) -> bool:
+    """Whether a walk from the top of the project would have passed `path` by, `.gitignore` aside."""
+    for part in (path, *path.parents):
+        if settings.root.is_relative_to(part):
+            return False
+        if _excluded(settings, part) or discovery.is_environment(part):
+            return True
+    return False
+
+
+def _neighbours(given: list[Path], files: list[Path], settings: Settings) -> Callable[[], Sequence[Path]] | None:
+    """Lists the rest of the project when called; None if the paths given cover all of it."""
+    folders = {path for path in given if os.path.isdir(path)}
+    starts = [path if path in folders else path.parent for path in given]
+    around = {
+        top: is_project
+        for top, is_project in discovery.surroundings(starts).items()
+        if not any(top.is_relative_to(folder) for folder in folders)
+    }
+
+    @cache
+    def excluded(path: Path) -> bool:
+        try:
+            return _excluded(settings, path)
+        except UsageError:  # broken settings in a part of the project that the user did not ask about
+            return settings.excludes(path)
+
+    def rest() -> list[Path]:
+        found = {
+            file
+            for top, is_project in around.items()
+            for file in discovery.files_around(top, is_project, excluded, settings.respect_gitignore)
+        }
+        return sorted(file for file in found.difference(files) if os.path.isfile(file) and not os.path.islink(file))
+
+    return rest if around else None
+
+
+def _cache_folder(settings: Settings) -> Path | None:
+    """The cache's folder, made so that git and backup tools pass it by; None if it cannot be made."""
+    root = settings.root if settings.file else discovery.project_of(settings.root) or settings.root
+    folder = settings.cache_dir or root / CACHE_NAME
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        # A `*` must never be dropped into a folder that holds the user's own files.
+        if not os.path.exists(folder / ".gitignore") and (folder.name == CACHE_NAME or not os.listdir(folder)):
+            (folder / ".gitignore").write_text("# Made by gradlint.\n*\n")
+            (folder / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
+    return folder if os.path.isdir(folder) else None

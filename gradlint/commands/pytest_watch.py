@@ -1,0 +1,130 @@
+"""The hooks that watch a test. The plugin registers them when the first test asks for it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import pytest
+
+import gradlint
+from gradlint.settings.config import UsageError
+from gradlint.settings.selection import suggestion
+
+if TYPE_CHECKING:
+    from gradlint.commands.watch import Run
+    from gradlint.record.finding import Report
+
+_OPTIONS = ("allow", "ignore", "enabled")
+_NO_BACKWARD = "this test is marked `gradlint`, but it never called backward() or autograd.grad()"
+_RUN = pytest.StashKey["Run"]()
+
+
+def start(item: pytest.Item) -> Run:
+    """The run that watches `item`, from the first call until the end of the test."""
+    if _RUN not in item.stash:
+        if find_spec("torch") is None:
+            _refuse("watching a test needs torch, which is not installed")
+        options = _options(item)
+        try:
+            item.stash[_RUN] = gradlint.watch(allow=options["allow"], ignore=options["ignore"]).start()
+        except UsageError as error:
+            _refuse(str(error))
+        # A fixture may fail, so that the test never runs; and the item outlives the test, or is run again.
+        item.addfinalizer(lambda: _forget(item))
+    return item.stash[_RUN]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
+    # Models and optimizers are often built in fixtures, and a finding may have to point there.
+    if request.scope == "function" and _is_judged(request.node):
+        start(request.node)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    judged = _is_judged(item)
+    if not judged and _RUN not in item.stash:
+        return (yield)
+    run = start(item)
+    try:
+        yield
+    except BaseException as error:
+        _conclude(item, error)
+        raise
+    # unittest's failures and skips are not raised: pytest keeps them on the item.
+    if kept := getattr(item, "_excinfo", None):
+        return _conclude(item, kept[0].value)
+    run.stop()
+    if not judged:
+        return None
+    if not run.backward_passes:
+        if any(mark.name == "gradlint" for mark in item.own_markers):
+            _refuse(_NO_BACKWARD)
+        return None
+    report = _report(item)
+    if report.errors:
+        pytest.fail(str(report), pytrace=False)
+    if report.failure:
+        _refuse(report.failure)
+    return _conclude(item, None)
+
+
+def _conclude(item: pytest.Item, error: BaseException | None) -> None:
+    """Shows the findings beside a result that they do not decide."""
+    item.stash[_RUN].stop(error)
+    if (error is None or isinstance(error, Exception)) and (report := _report(item)).findings:
+        item.add_report_section("call", "gradlint", str(report))
+
+
+def _report(item: pytest.Item) -> Report:
+    """With paths from where pytest was started, though the test may have moved to a folder of its own."""
+    run = item.stash[_RUN]
+    if not all(map(os.path.isabs, run.observer.files())):
+        return run.report  # it ran a script by a name that holds only there
+    with pytest.MonkeyPatch.context() as patch:
+        try:
+            patch.chdir(item.config.invocation_params.dir)
+        except FileNotFoundError:  # the test has removed the folder that it stands in
+            os.chdir(item.config.invocation_params.dir)
+        return run.report
+
+
+def _forget(item: pytest.Item) -> None:
+    item.stash[_RUN].stop()
+    del item.stash[_RUN]
+
+
+def _is_judged(item: pytest.Item) -> bool:
+    if item.get_closest_marker("gradlint_check"):
+        return False
+    if item.get_closest_marker("gradlint"):
+        return bool(_options(item)["enabled"])
+    return item.config.getoption("gradlint") and "grad_probe" not in getattr(item, "fixturenames", ())
+
+
+def _options(item: pytest.Item) -> dict[str, Any]:
+    """The lists of all its markers, and `enabled` of the closest."""
+    marks = list(item.iter_markers("gradlint"))
+    options: dict[str, Any] = {"allow": [], "ignore": [], "enabled": not marks or marks[0].kwargs.get("enabled", True)}
+    for mark in marks:
+        if mark.args:
+            _refuse('the marker takes only keywords, as in @pytest.mark.gradlint(allow=["pooler.*"])')
+        for name, value in mark.kwargs.items():
+            if name not in _OPTIONS:
+                hint = suggestion(name, _OPTIONS) or f"it takes {', '.join(_OPTIONS)}"
+                _refuse(f"the marker has no argument `{name}`; {hint}")
+            if name != "enabled":
+                values = [value] if isinstance(value, str) else value
+                if not isinstance(values, list | tuple | set) or not all(isinstance(one, str) for one in values):
+                    _refuse(f"the marker's `{name}` must be a list of strings")
+                options[name] += values
+    return options
+
+
+def _refuse(message: str) -> NoReturn:
+    raise pytest.fail.Exception(f"gradlint: {message}", pytrace=False) from None

@@ -1,0 +1,95 @@
+"""`with gradlint.watch() as run:` around any training code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+
+from gradlint.commands import check
+from gradlint.diagnose.merge import merge
+from gradlint.observe.observer import Observer
+from gradlint.record.finding import Probe, Report, Stopped
+from gradlint.settings.config import Settings, load_settings
+from gradlint.settings.finishing import finish
+
+NO_BACKWARD = "no backward pass seen: the watched code called neither backward() nor autograd.grad()"
+
+Names = str | Sequence[str] | None
+
+
+def watch(*, allow: Names = None, ignore: Names = None, select: Names = None, show_cuts: bool = False) -> Run:
+    """Watches the training code in a `with` block. `run.report` says what does not learn, and why.
+
+    `allow`, `ignore` and `select` mean what the flags mean, and `show_cuts` lists the intended cuts as well.
+    Raises ValueError for bad settings.
+    """
+    lists = {"allow": allow, "ignore": ignore, "select": select}
+    flags = {name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value}
+    return Run(load_settings(None, config=(), isolated=False, **flags), show_cuts)
+
+
+class Run:
+    def __init__(self, settings: Settings, show_cuts: bool) -> None:
+        self._settings, self._show_cuts = settings, show_cuts
+        self.observer = Observer(allow=settings.allow)
+        self._started = self._ended = False
+        self._error: BaseException | None = None
+        self._final: Report | None = None
+
+    def __enter__(self) -> Run:
+        return self.start()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.stop(error)
+
+    def start(self) -> Run:
+        """For a watch that spans notebook cells. `stop` ends it."""
+        if self._started:
+            raise RuntimeError("a watch runs only once; call gradlint.watch() again")
+        self._started = True
+        self.observer.start()
+        return self
+
+    def stop(self, error: BaseException | None = None) -> None:
+        if not self._started or self._ended:
+            return
+        self._ended, self._error = True, error
+        try:
+            if error is not None:
+                self.observer.explain(error)
+        finally:
+            self.observer.stop()
+
+    @property
+    def backward_passes(self) -> int:
+        return self.observer.ledger.backward_passes
+
+    @property
+    def report(self) -> Report:
+        """The report on all that has run so far."""
+        if self._final is not None:
+            return self._final
+        with self.observer.paused():
+            report = self._judge()
+        if self._ended:
+            self._final, self._error = report, None  # the traceback keeps the user's tensors alive
+        return report
+
+    def _judge(self) -> Report:
+        error = self._error
+        seen = self.observer.observation(error, complete=self._ended and error is None)
+        files = [Path(name).absolute() for name in self.observer.files()]
+        static = check.static_findings(files, self._settings) if files else Report()
+        # Those files hold other code too, such as other tests, and only what ran is this watch's business.
+        seen = merge(static.findings, seen, allow=self._settings.allow, only_what_ran=True)
+        stopped: Stopped = "finished" if error is None else "crash" if isinstance(error, Exception) else "interrupted"
+        failure = None
+        if stopped == "crash" and not seen.crash_explained:
+            failure = f"the watched code raised {type(error).__name__}: {error}".splitlines()[0]
+        elif stopped != "crash" and not seen.backward_passes:
+            failure = NO_BACKWARD
+        probe = Probe(
+            seen.device, seen.steps, stopped, seen.parameters, seen.cuts * self._show_cuts, notices=seen.notices
+        )
+        return finish(Report(seen.findings, probe, failure), self._settings)

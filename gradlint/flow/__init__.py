@@ -1,1 +1,0 @@
-"""The abstract interpreter: runs the IR and records what happens to each trainable."""

@@ -1,0 +1,212 @@
+"""Where in the user's code the run is: cheap to ask at every operation, and turned into locations only at the end."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from types import CodeType, FrameType
+from typing import Any, Literal
+
+import gradlint
+
+Owner = Literal["user", "gradlint", "wrapper", "torch", "library"]
+Span = tuple[int, int, int | None, int | None]  # line, end line, and byte offsets where Python kept them
+
+_PACKAGE = os.path.dirname(os.path.abspath(gradlint.__file__)) + os.sep
+_INTERACTIVE = (
+    "<ipython-input",
+    "<stdin",
+    "<python-input",
+    "<cell",
+    "<doctest",
+    "<string>",
+    "<timed ",
+    "<magic-timeit",
+)
+# Files whose functions are torch operations themselves, so that the user who calls one calls the operation.
+_WRAPPERS = ("overrides.py", "_tensor.py", "functional.py", os.path.join("nn", "functional.py"), "_jit_internal.py")
+
+
+@cache
+def _torch_folder() -> str:
+    return os.path.dirname(os.path.abspath(sys.modules["torch"].__file__ or "")) + os.sep
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = {paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")}
+    return tuple(os.path.join(resolve(f), "") for f in folders for resolve in (os.path.abspath, os.path.realpath))
+
+
+def is_user_file(filename: str) -> bool:
+    if filename.startswith("<"):
+        return filename.startswith(_INTERACTIVE) or (filename in linecache.cache and "eval_with_key" not in filename)
+    path = os.path.abspath(filename)
+    if path.startswith((_PACKAGE, *_library_folders())) or (
+        "torch" in sys.modules and path.startswith(_torch_folder())
+    ):
+        return False
+    return not {"site-packages", "dist-packages"} & set(path.split(os.sep))
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One frame of user code, at one expression. Interned, so identity is equality."""
+
+    code: CodeType
+    span: Span
+
+    @property
+    def filename(self) -> str:
+        return self.code.co_filename
+
+
+@dataclass(eq=False)
+class Site:
+    """The user's frames on the stack, innermost first. Interned, and empty where no user code is running."""
+
+    calls: tuple[Call, ...]
+    bit: int  # for sets of sites
+    last_tick: int = -1  # when it last made a tensor with a graph
+    ticks: int = 0  # in how many ticks it did
+    live: int = 0  # the trainables behind those tensors
+    scalar_live: int = 0  # the same, for those with one element
+    order: int = 0  # rises with the time of its latest result
+    operation: str = ""
+    links: Any = field(default=None, repr=False)  # the escapes' cache
+
+
+@dataclass(frozen=True)
+class Route:
+    """What lies between the user's innermost frame and an operation."""
+
+    functions: tuple[str, ...]  # innermost first
+    foreign: bool  # a library other than torch called the operation
+    distributed: bool  # torch.distributed did it on its own account
+
+
+class Sites:
+    def __init__(self, is_user: Callable[[str], bool] = is_user_file) -> None:
+        self.is_user = is_user
+        # Code objects hash slowly and compare without their file, so they go by id, and are kept alive.
+        self._owners: dict[int, Owner] = {}
+        self._kept: list[CodeType] = []
+        self._by_offsets: dict[tuple[int, ...], Site] = {}
+        self._calls: dict[tuple[int, Span], Call] = {}
+        self._by_calls: dict[tuple[Call, ...], Site] = {}
+
+    def __iter__(self) -> Iterator[Site]:
+        return iter(list(self._by_calls.values()))
+
+    def owner(self, code: CodeType) -> Owner:
+        owner = self._owners.get(id(code))
+        if owner is None:
+            self._kept.append(code)
+            owner = self._owners[id(code)] = self._classify(code)
+        return owner
+
+    def _classify(self, code: CodeType) -> Owner:
+        filename = code.co_filename
+        if filename.startswith(_PACKAGE):
+            return "gradlint"
+        if filename.startswith(_torch_folder()):
+            return "wrapper" if filename[len(_torch_folder()) :] in _WRAPPERS else "torch"
+        generated = filename == "<string>" and code.co_name.startswith("__")  # such as a dataclass's __init__
+        return "user" if not generated and self.is_user(filename) else "library"
+
+    def here(self, ours: int = 0) -> Site:
+        """`ours` is how many frames above the caller's are known to be gradlint's, and need not be looked at."""
+        owners = self._owners
+        key = []
+        frame: FrameType | None = sys._getframe(2 + ours) if ours else sys._getframe(1)
+        while frame is not None:
+            code = id(frame.f_code)
+            if (owners.get(code) or self.owner(frame.f_code)) == "user":
+                key.append(code)
+                key.append(frame.f_lasti)
+            frame = frame.f_back
+        offsets = tuple(key)
+        site = self._by_offsets.get(offsets)
+        if site is None:
+            # The interpreter moves a call's offset when it specialises it, so offsets only cache the spans.
+            site = self._by_offsets[offsets] = self.of([(frame.f_code, frame.f_lasti) for frame in self.user_frames()])
+        return site
+
+    def of(self, offsets: list[tuple[CodeType, int]]) -> Site:
+        return self.of_calls(tuple(self._call(code, offset) for code, offset in offsets))
+
+    def of_calls(self, calls: tuple[Call, ...]) -> Site:
+        return self._by_calls.get(calls) or self._by_calls.setdefault(calls, Site(calls, 1 << len(self._by_calls)))
+
+    def _call(self, code: CodeType, offset: int) -> Call:
+        line, end_line, column, end_column = next(islice(code.co_positions(), max(offset, 0) // 2, None))
+        line = line or code.co_firstlineno
+        span = (line, end_line or line, column, end_column)
+        return self._calls.setdefault((id(code), span), Call(code, span))
+
+    def user_frames(self) -> list[FrameType]:
+        """Innermost first."""
+        return [frame for frame in stack() if self.owner(frame.f_code) == "user"]
+
+    def main_frames(self) -> list[FrameType]:
+        """The user's frames in the main thread, innermost first."""
+        top = sys._current_frames().get(threading.main_thread().ident or 0)
+        return [frame for frame, _ in traceback.walk_stack(top) if self.owner(frame.f_code) == "user"] if top else []
+
+    def route(self) -> Route:
+        functions = []
+        foreign, distributed = False, False
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and (owner := self.owner(frame.f_code)) != "user":
+            if owner in ("torch", "library"):
+                filename = frame.f_code.co_filename
+                functions.append(frame.f_code.co_name)
+                if owner == "library":
+                    foreign = foreign or (len(functions) == 1 and "-packages" in filename)
+                elif len(functions) <= 3 and (
+                    f"{os.sep}distributed{os.sep}" in filename or "distributed.py" in filename
+                ):
+                    distributed = True
+            frame = frame.f_back
+        return Route(tuple(functions), foreign, distributed)
+
+    def in_function(self, name: str) -> bool:
+        return any(frame.f_code.co_name == name for frame in stack())
+
+    def caller(self) -> Owner:
+        """Whose code called the operation that is running."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            owner = self.owner(frame.f_code)
+            if owner not in ("gradlint", "wrapper"):
+                return owner
+            frame = frame.f_back
+        return "gradlint"
+
+
+def stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """A copy of the frame's locals."""
+    live = frame.f_locals
+    copy = dict(live)
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & 1:
+        # In a function `f_locals` is a snapshot that the frame keeps, and it would keep activations alive.
+        for name, value in copy.items():
+            if isinstance(value, sys.modules["torch"].Tensor):
+                del live[name]
+    return copy

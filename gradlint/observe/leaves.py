@@ -1,0 +1,175 @@
+"""How trainables come to be, are frozen and unfrozen, and take each other's place."""
+
+from __future__ import annotations
+
+import ast
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradlint.observe import torch_private
+from gradlint.observe.code.frames import Call, stack, variables
+from gradlint.observe.code.syntax import Syntax, flag_set_by
+from gradlint.observe.ledger import Leaf, Maker
+from gradlint.observe.lineage import Inputs, Lineage
+from gradlint.observe.operations import Operation
+from gradlint.observe.values import next_serial
+from gradlint.observe.writes import Writes
+from gradlint.record.cut_kinds import (
+    CutKind,
+)
+
+
+class Leaves:
+    def __init__(self, lineage: Lineage, writes: Writes, syntax: Syntax) -> None:
+        self.lineage, self.writes, self.syntax = lineage, writes, syntax
+        self.ledger, self.sites = lineage.ledger, lineage.sites
+        self.asked_of_non_leaves = 0  # the trainables behind computed tensors whose `.grad` the code looked for
+        self._switches: dict[Call, ast.expr | None] = {}
+
+    def parameter(self, made: Tensor, data: Tensor | None) -> None:
+        """`nn.Parameter(data)` has given `made`."""
+        original = torch_private.sharded_original(stack())
+        if original is not None:
+            self.ledger.bind(made, self.ledger.leaf(original))
+            return
+        site, route = self.sites.here(), self.sites.route()
+        copied = "__deepcopy__" in route.functions
+        maker: Maker = "copy" if copied else "user" if not route.functions else "library" if route.foreign else "layer"
+        leaf = self.ledger.add(made, site, maker)
+        leaf.in_forward = self.sites.in_function(torch_private.MODULE_CALL)
+        leaf.loaded = copied or any(name.startswith("_rebuild") for name in route.functions)
+        if not leaf.requires_grad:
+            leaf.frozen_at = site
+        value = None if data is None else self.lineage.value(data)
+        if value is None or route.distributed or torch_private.MODULE_APPLY in route.functions:
+            return
+        inputs: Inputs = [(data, value)]
+        self.lineage.use(inputs, site, Operation("Parameter"))
+        combined = self.lineage.combine(inputs, site)
+        self.writes.spend(combined)
+        kind, spelling = (
+            (CutKind.DEEP_COPY, "copy.deepcopy") if copied else (CutKind.NEW_PARAMETER, "nn.Parameter(...)")
+        )
+        taint = self.writes.taint(combined, inputs, 0, kind, spelling, relabel=True)
+        leaf.loaded = True
+        if taint is not None:
+            leaf.set_taint(taint)
+            self.ledger.tainted |= leaf.bit
+            if (cut := self.lineage.cuts.get((site, kind, spelling))) is not None:
+                cut.written |= leaf.bit
+
+    def variable(self, made: Tensor, data: Tensor) -> None:
+        """`Variable(data)` has given `made`."""
+        lineage = self.lineage
+        if (value := lineage.value(data)) is not None:
+            if value.live:
+                site, inputs = self.sites.here(), [(data, value)]
+                cut = lineage.cut_site(site, CutKind.VARIABLE, "Variable(...)", value.live)
+                value = lineage.sever(lineage.combine(inputs, site), cut, inputs)
+            lineage.remember(made, value)
+        if made.requires_grad:
+            self.mark(made, "marked")
+
+    def mark(self, tensor: Tensor, maker: Maker) -> None:
+        """A tensor that is no parameter has come to require grad."""
+        site, before = self.sites.here(), self.lineage.plain(tensor)
+        self.lineage.forget(tensor)
+        leaf = self.ledger.add(tensor, site, maker if self.sites.caller() == "user" else "library")
+        if before is not None and before.taint is not None:
+            self.writes.spend(before)
+            leaf.set_taint(before.taint)
+            leaf.loaded = True
+            leaf.value.mixture, leaf.value.twins, leaf.value.lossy = before.mixture, before.twins, before.lossy
+            self.ledger.tainted |= leaf.bit
+            for cut in before.last:
+                cut.forced_at = site
+
+    def switched(self, tensor: Tensor, before: bool) -> None:
+        """`requires_grad` was set, and `before` is what it had been."""
+        leaf, now = self.ledger.by_id.get(id(tensor)), tensor.requires_grad
+        if leaf is None:
+            if now and not before and not isinstance(tensor, torch.nn.Parameter):
+                self.mark(tensor, "marked")
+                return
+            if now == before:
+                return
+            leaf = self.ledger.leaf(tensor)
+        leaf.requires_grad = now
+        if before and not now:
+            leaf.frozen_at, leaf.frozen_when, leaf.passed_over = self.sites.here(), next_serial(), None
+        elif now and not before:
+            leaf.thawed_at, leaf.passed_over = (self.sites.here(), next_serial()), None
+
+    def asked(self, tensor: Tensor) -> None:
+        """The code has found a tensor frozen. If that makes a loop which unfreezes skip it, it stays so for good."""
+        leaf = self.ledger.by_id.get(id(tensor))
+        if leaf is None or leaf.frozen_at is None or leaf.passed_over or self.sites.caller() != "user":
+            return
+        site = self.sites.here()
+        if not self._keeps_trainables(site.calls[0]):
+            return
+        for call, frame in zip(site.calls, self.sites.user_frames(), strict=True):
+            if call not in self._switches:
+                self._switches[call] = self._flag_set_by_loop(call)
+            if (flag := self._switches[call]) is not None and _is_true(flag, variables(frame)):
+                leaf.passed_over = site
+
+    def _keeps_trainables(self, call: Call) -> bool:
+        node = self.syntax.node(call)
+        parent = node and self.syntax.file(call.filename).parents.get(node)
+        if isinstance(parent, ast.UnaryOp):  # `if not p.requires_grad: continue`
+            above = self.syntax.statement(call)
+            return isinstance(above, ast.If) and isinstance(above.body[0], ast.Continue)
+        return isinstance(parent, ast.comprehension | ast.Lambda | ast.If | ast.BoolOp)
+
+    def _flag_set_by_loop(self, call: Call) -> ast.expr | None:
+        """The `x` of a `p.requires_grad = x` in the loop that `call` is running."""
+        statement = self.syntax.statement(call)
+        if isinstance(statement, ast.If):
+            body = [] if statement.orelse else statement.body
+            if body and isinstance(body[0], ast.Continue):
+                body = getattr(self.syntax.file(call.filename).parents.get(statement), "body", [])
+        else:
+            body = statement.body if isinstance(statement, ast.For) else []
+        return next(filter(None, map(flag_set_by, body)), None)
+
+    def attached(self, module: torch.nn.Module, name: str, member: Any) -> None:
+        """`member`, a parameter or a module, is about to become `module.name`."""
+        if member is None:
+            return
+        parameters, _, children = torch_private.members(module)
+        old = (parameters if isinstance(member, Tensor) else children).get(name)
+        if isinstance(member, Tensor) and (leaf := self.ledger.by_id.get(id(member))) is not None:
+            leaf.owner, leaf.member = weakref.ref(module), (type(module).__name__, name)
+        if old is member or (old is None and not self.ledger.optimizers):
+            return
+        new, former = self.ledger.mask(_tensors(member)), self.ledger.mask(_tensors(old))
+        self.ledger.changed = True
+        site = self.sites.here()
+        for leaf in self.ledger.each(new & ~former):
+            leaf.attached_at, leaf.replaces = (site, next_serial()), leaf.replaces | former
+
+    def swapping(self, first: Tensor, second: Tensor) -> tuple[Leaf | None, Leaf | None]:
+        """`swap_tensors` refuses a tensor that has a weak reference."""
+        self.lineage.forget_aliases_of(first, second)
+        return self.ledger.release(first), self.ledger.release(second)
+
+
+def _tensors(member: Any) -> list[Tensor]:
+    if isinstance(member, torch.nn.Module):
+        return list(torch.nn.Module.parameters(member))
+    return [] if member is None else [member]
+
+
+def _is_true(flag: ast.expr, names: dict[str, Any], wanted: bool = True) -> bool:
+    match flag:
+        case ast.Constant():
+            return flag.value is wanted
+        case ast.Name():
+            return names.get(flag.id) is wanted
+        case ast.UnaryOp(op=ast.Not()):
+            return _is_true(flag.operand, names, not wanted)
+    return False

@@ -1,0 +1,287 @@
+"""Finds the user's own name for each trainable, by searching the variables of the user's frames."""
+
+from __future__ import annotations
+
+import ast
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from itertools import islice
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradlint.observe import torch_private
+from gradlint.observe.code.frames import Site, variables
+from gradlint.observe.code.syntax import Syntax, container, targets
+from gradlint.observe.gradients import checksum
+from gradlint.observe.ledger import Hidden, Leaf, shape_of
+from gradlint.observe.lineage import Lineage
+from gradlint.observe.values import Value
+
+EAGER_SEARCHES = 12  # after these, one at every power of two
+MOST_OBJECTS = 20_000  # besides modules, in one search
+MOST_ITEMS = 256  # of one container
+DEEPEST = 4
+_WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+_INTERNALS = frozenset(vars(nn.Module())) | {"_flat_weights", "_flat_weight_refs", "_module_parameters"}
+_DULL = (str, bytes, int, float, type, ModuleType, FunctionType, torch.optim.Optimizer, type(None))
+
+
+@dataclass(frozen=True)
+class _Place:
+    path: str
+    depth: int = 0  # steps through anything but registered members
+    family: nn.Module | None = None
+    owner: nn.Module | None = None
+    hidden: Hidden | None = None
+    stored: Site | None = None  # the user's statement that put the innermost member on its module
+    passing: bool = False  # it starts at a variable that stands for one thing after another, as `self` does
+
+
+@dataclass
+class _Search:
+    found: dict[Leaf, list[tuple[_Place, bool]]] = field(default_factory=dict)  # and whether it is registered there
+    computed: list[tuple[_Place, Value]] = field(default_factory=list)
+    seen: set[int] = field(default_factory=set)
+    budget: int = MOST_OBJECTS
+
+
+class Names:
+    def __init__(self, lineage: Lineage, syntax: Syntax) -> None:
+        self.lineage, self.ledger, self.sites, self.syntax = lineage, lineage.ledger, lineage.sites, syntax
+        self.adopted: dict[str, nn.Module] = {}
+        self.computed: dict[Site, str] = {}  # the names of tensors that have a graph
+        self.all_zero = 0  # trainables that had nothing but zeros for a gradient, and hold nothing but zeros
+        self._stores: dict[tuple[type, str], Site | None] = {}
+        self._searches = 0
+        self._modules: list[weakref.ref[nn.Module]] = []  # those of the latest search
+
+    def refresh(self) -> None:
+        passes = self.ledger.backward_passes
+        is_due = not passes & (passes - 1)
+        if self.ledger.changed and (self._searches < EAGER_SEARCHES or is_due):
+            self._searches += 1
+            self.search()
+        if passes < EAGER_SEARCHES or is_due:
+            self._note_switches()
+
+    def _note_switches(self) -> None:
+        """`module.requires_grad = True` unfreezes nothing, and no hook tells of it."""
+        for module in (ref() for ref in self._modules):
+            if module is not None and vars(module).get("requires_grad") is True:
+                for leaf in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
+                    leaf.misspelt = "requires_grad"
+
+    def of(self, leaf: Leaf) -> str:
+        if leaf.name:
+            return leaf.name
+        statement = self.syntax.statement(leaf.site.calls[0]) if leaf.site and leaf.site.calls else None
+        inline = any(
+            isinstance(n, ast.Call) and isinstance(n.func, ast.Call) for n in ast.walk(statement or ast.Pass())
+        )
+        assigned = "" if inline else self._assigned(leaf.site)  # in `y = nn.Linear(2, 2)(x)`, `y` is not the layer
+        if leaf.maker != "layer" and assigned:
+            return assigned
+        return ".".join(filter(None, [assigned or leaf.member[0], leaf.member[1]])) or "tensor"
+
+    def _assigned(self, site: Site | None) -> str:
+        found = targets(self.syntax.statement(site.calls[0])) if site and site.calls else []
+        return ast.unparse(container(found[0])) if len(found) == 1 else ""
+
+    def note_values(self) -> None:
+        """What can only be read while the tensors are there."""
+        self._note_switches()
+        for leaf, tensor in self.ledger.alive():
+            leaf.requires_grad = tensor.requires_grad
+            if not leaf.requires_grad and (stray := _misspelt_switch(tensor)):
+                leaf.misspelt = stray
+            if (
+                leaf.checksum is not None
+                and (now := checksum(tensor)) is not None
+                and now.item() != leaf.checksum.item()
+            ):
+                self.ledger.overwritten |= leaf.bit  # by a way that we cannot see, such as an optimizer's master copy
+            if leaf.graded and not self.ledger.nonzero & leaf.bit and not tensor.is_meta:
+                is_zero = not torch_private.local_part(tensor).any()
+                self.all_zero = self.all_zero & ~leaf.bit | leaf.bit * is_zero
+
+    def search(self, frames: Sequence[FrameType] = ()) -> None:
+        search, self._modules = _Search(), []
+        roots = deque(self._variables(frames))
+        modules: list[tuple[nn.Module, _Place]] = [(model, _Place(name)) for name, model in self.adopted.items()]
+        while roots:
+            thing, place = roots.popleft()
+            if _is(thing, nn.Module):
+                modules.append((thing, place))
+            else:
+                roots += self._inside(thing, place, search)
+        # The largest first, so that `model.head.weight` wins over `head.weight`, or a loop's `layer.weight`.
+        adopted = len(self.adopted)
+        modules[adopted:] = sorted(modules[adopted:], key=lambda pair: (-_size(pair[0]), pair[1].passing))
+        for module, place in modules:
+            self._walk(module, replace(place, family=module), search)
+        self._settle(search)
+        self.ledger.changed = False
+
+    def _variables(self, frames: Sequence[FrameType]) -> Iterator[tuple[Any, _Place]]:
+        """Those of the outermost frame first."""
+        own = [frame for frame in frames or self.sites.user_frames() if self.sites.owner(frame.f_code) == "user"]
+        main = [] if threading.current_thread() is threading.main_thread() else self.sites.main_frames()
+        users = [*own, *main][::-1]
+        scopes = [(frame, variables(frame)) for frame in users]
+        for frame, scope in scopes + list({id(f.f_globals): (f, f.f_globals) for f in users}.values()):
+            passing = self.syntax.loop_variables(frame.f_code) | {"self"}
+            for name, thing in list(scope.items()):
+                if str(name)[:1].isalpha():  # the others are a notebook's history, or pytest's rewritten assertions
+                    yield thing, _Place(name, passing=name in passing or bool(main and frame in own))
+
+    def _inside(self, thing: Any, place: _Place, search: _Search) -> list[tuple[Any, _Place]]:
+        """Notes a tensor, and answers what anything else holds."""
+        if _is(thing, Tensor):
+            self._tensor(thing, place, search, registered=False)
+            return []
+        if _is(thing, _DULL) or id(thing) in search.seen or place.depth >= DEEPEST or search.budget <= 0:
+            return []
+        search.seen.add(id(thing))
+        if _is(thing, dict):
+            items = [
+                (f"[{key!r}]", item) for key, item in islice(dict.items(thing), MOST_ITEMS) if type(key) in (str, int)
+            ]
+        elif type(thing) in (list, tuple, set, deque):
+            items = [(f"[{index}]", item) for index, item in enumerate(islice(thing, MOST_ITEMS))]
+        else:
+            try:
+                state = object.__getattribute__(thing, "__dict__")  # no `__getattr__` of the user's must run
+            except AttributeError:
+                return []
+            items = [(f".{key}", item) for key, item in islice(state.items(), MOST_ITEMS)]
+        search.budget -= len(items)
+        depth = place.depth + 1
+        return [
+            (item, replace(place, path=place.path + step, depth=depth)) for step, item in items if not _is(item, _DULL)
+        ]
+
+    def _walk(self, root: nn.Module, start: _Place, search: _Search) -> None:
+        registered, loose = deque([(root, start)]), deque[tuple[Any, _Place]]()
+        while registered or loose:
+            if not registered:  # only once all that is registered has been found
+                thing, place = loose.popleft()
+                if _is(thing, nn.Module):
+                    registered.append((thing, place))
+                else:
+                    loose += self._inside(thing, place, search)
+                continue
+            module, place = registered.popleft()
+            if id(module) in search.seen:
+                continue
+            search.seen.add(id(module))
+            self._modules.append(weakref.ref(module))
+            parameters, buffers, children = torch_private.members(module)
+            for name, child in children.items():
+                if isinstance(child, nn.Module):
+                    skipped = name in _WRAPPERS or (name == "module" and isinstance(module, _PARALLEL))
+                    registered.append((child, place if skipped else self._member(place, module, name)))
+            for name, parameter in parameters.items():
+                if parameter is not None:
+                    self._tensor(parameter, self._member(place, module, name), search, registered=True)
+            for name, thing in [*buffers.items(), *vars(module).items()]:
+                if name not in _INTERNALS and not _is(thing, _DULL):
+                    inner = self._member(place, module, name)
+                    kind = "tensor" if _is(thing, Tensor) else type(thing).__name__
+                    loose.append(
+                        (thing, replace(inner, depth=1, hidden=place.hidden or Hidden(name, kind, inner.stored)))
+                    )
+
+    def _member(self, place: _Place, module: nn.Module, name: str) -> _Place:
+        key = type(module), name
+        if key not in self._stores:
+            call = self.syntax.store_of(type(module), name, lambda code: self.sites.owner(code) == "user")
+            self._stores[key] = self.sites.of_calls((call,)) if call else None
+        path = f"{place.path}.{name}" if place.path else name
+        return _Place(
+            path, place.depth, place.family, module, place.hidden, self._stores[key] or place.stored, place.passing
+        )
+
+    def _tensor(self, tensor: Tensor, place: _Place, search: _Search, registered: bool) -> None:
+        if (node := torch_private.node_of(tensor)) is not None and not registered:
+            search.computed.append((place, self.lineage.of_node(node)))
+        elif registered or id(tensor) in self.ledger.by_id or _is_trainable(tensor):
+            search.found.setdefault(self.ledger.leaf(tensor), []).append((place, registered))
+
+    def _settle(self, search: _Search) -> None:
+        for leaf in self.ledger.leaves:
+            leaf.current = leaf in search.found
+        for leaf, places in search.found.items():
+            assigned = self._assigned(leaf.site) if len(places) > 1 else ""
+            place, registered = min(
+                places,
+                key=lambda pair: (
+                    not pair[1] or pair[0].hidden is not None,
+                    pair[0].family is None,
+                    pair[0].path != assigned,
+                    pair[0].passing,
+                    pair[0].depth,
+                ),
+            )
+            if place.family is None and leaf.family and leaf.is_parameter:
+                leaf.current = False  # only a leftover variable still has it
+                continue
+            self._name(leaf, place)
+            leaf.wrapped = False
+            if registered and place.owner is not None:
+                leaf.owner, leaf.in_eval = weakref.ref(place.owner), not place.owner.training
+        for place, value in sorted(search.computed, key=lambda pair: pair[0].family is None):
+            if value.site is None and place.hidden is not None:
+                value.site = place.hidden.site  # made before we looked
+            if value.site is not None:
+                self.computed.setdefault(value.site, place.path)
+            if value.live and not value.live & (value.live - 1):
+                [leaf] = self.ledger.each(value.live)
+                if not leaf.current and not leaf.family and _made_together(leaf, value, place):
+                    self._name(leaf, place)
+                    leaf.wrapped = leaf.current = True
+                elif leaf.wrapped and leaf.name == place.path:
+                    leaf.current = True
+
+    def _name(self, leaf: Leaf, place: _Place) -> None:
+        if not (leaf.name and place.passing and leaf.family == id(place.family)):
+            leaf.name = place.path
+        leaf.family, leaf.hidden = id(place.family) if place.family is not None else 0, place.hidden
+        leaf.site = leaf.site or place.stored
+        if (tensor := leaf.tensor()) is not None:
+            leaf.device, leaf.shape = str(tensor.device), shape_of(tensor)
+
+
+def _made_together(leaf: Leaf, value: Value, place: _Place) -> bool:
+    """Whether `value` is what the code kept instead of the leaf."""
+    if leaf.maker == "found":
+        return place.hidden is not None
+    if leaf.maker not in ("user", "marked") or leaf.loaded or not (leaf.site and leaf.site.calls and value.site):
+        return False
+    return leaf.uses == 1 and value.tick == leaf.born and value.site.calls[1:] == leaf.site.calls[1:]
+
+
+def _is_trainable(tensor: Tensor) -> bool:
+    """A view that was made under no_grad claims to require grad."""
+    return isinstance(tensor, nn.Parameter) or (tensor.requires_grad and torch_private.base_of(tensor) is tensor)
+
+
+def _is(thing: object, kinds: Any) -> bool:
+    """Unlike `isinstance`, it does not wake a proxy by asking for its `__class__`."""
+    return issubclass(type(thing), kinds)
+
+
+def _size(module: nn.Module) -> int:
+    return sum(1 for _ in nn.Module.modules(module))
+
+
+def _misspelt_switch(tensor: Tensor) -> str:
+    names = [name for name, value in getattr(tensor, "__dict__", {}).items() if value is True]
+    return next(iter(get_close_matches("requires_grad", names, 1, 0.8)), "") if names else ""

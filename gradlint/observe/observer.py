@@ -1,0 +1,265 @@
+"""Watches whatever training runs between `start` and `stop`, and says what it saw."""
+
+from __future__ import annotations
+
+import os
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gradlint.observe import patches, torch_private
+from gradlint.observe.code.frames import Sites, is_user_file
+from gradlint.observe.code.syntax import Locate, Syntax, default_locate
+from gradlint.observe.escapes import Escapes
+from gradlint.observe.leaves import Leaves
+from gradlint.observe.ledger import Ledger
+from gradlint.observe.lineage import Lineage
+from gradlint.observe.names import Names
+from gradlint.observe.operations import Operation
+from gradlint.observe.passes import Backward, CutEdge, Passes, Request, Running
+from gradlint.observe.patches import MODE, observers, thread
+from gradlint.observe.steps import Steps
+from gradlint.observe.tracer import Tracer
+from gradlint.observe.verdicts import judge
+from gradlint.observe.verdicts.case import Case, Failure
+from gradlint.observe.writes import Writes
+from gradlint.record.observation import Observation, Progress
+
+__all__ = ["Backward", "Observer"]
+
+T = TypeVar("T")
+Rescue = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
+
+_installed = ExitStack()
+
+
+class Observer:
+    """`rescue` is asked about any operation that raises, and answers whether to try it again."""
+
+    def __init__(
+        self,
+        allow: Iterable[str] = (),
+        on_progress: Callable[[Progress], None] | None = None,
+        before_backward: Callable[[Backward], None] | None = None,
+        locate: Locate = default_locate,
+        rescue: Rescue | None = None,
+        follow_fork: Callable[[], bool] | None = None,
+        is_user: Callable[[str], bool] = is_user_file,
+    ) -> None:
+        self.allow, self.rescue = tuple(allow), rescue
+        self._on_progress, self._before_backward, self._follow_fork = on_progress, before_backward, follow_fork
+        self.ledger, self.sites, self.syntax = Ledger(), Sites(is_user), Syntax(locate)
+        self.lineage = Lineage(self.ledger, self.sites)
+        self.lineage.keep_nodes = before_backward is not None
+        self.writes = Writes(self.lineage)
+        self.leaves = Leaves(self.lineage, self.writes, self.syntax)
+        self.tracer = Tracer(self.lineage, Escapes(self.lineage, self.syntax), self.writes, self.leaves)
+        self.steps, self._passes = Steps(self), Passes(self.lineage)
+        self.namer = Names(self.lineage, self.syntax)
+        self._failure: Failure | None = None
+        self._faults: list[str] = []
+        self._traces = True
+        self._final_names: dict[int, str] | None = None
+
+    def start(self) -> None:
+        global _installed
+        if problem := torch_private.self_test():
+            self._traces = False
+            self._faults.append(f"Cuts cannot be followed on this torch ({problem}), so causes are unknown.")
+        if not observers:
+            _installed = patches.install()
+        observers.append(self)
+
+    def stop(self) -> None:
+        if self not in observers:
+            return
+        self.steps.recover()
+        self._final_names = self.names()
+        observers.remove(self)
+        if not observers:
+            _installed.close()
+        with torch_private.unseen():
+            self.namer.note_values()
+            self.ledger.release_all()
+        self.lineage.forget_all()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        thread.muted += 1
+        try:
+            yield
+        finally:
+            thread.muted -= 1
+
+    def adopt(self, model: nn.Module, name: str, *, expect: bool = False) -> None:
+        """Name the parameters of a model that the user's code has no variable for. `expect`: all are meant to train."""
+        with torch_private.unseen():
+            self.namer.adopted[name] = model
+            self.namer.search()
+            if expect:
+                self.ledger.expected |= self.ledger.mask(p for p in model.parameters() if p.requires_grad)
+
+    def names(self) -> dict[int, str]:
+        """The name of each trainable, by its id."""
+        if self._final_names is not None:
+            return self._final_names
+        return {id(tensor): self.namer.of(leaf) for leaf, tensor in self.ledger.alive()}
+
+    def files(self) -> list[str]:
+        """The user's files that ran."""
+        sites = [*self.sites]
+        return sorted({call.filename for site in sites for call in site.calls if os.path.isfile(call.filename)})
+
+    def observation(self, error: BaseException | None = None, *, complete: bool = False) -> Observation:
+        """The verdicts so far. `error` is what ended the run, and `complete` says that no more is to come."""
+        with torch_private.unseen(), self.ledger.lock:
+            if self in observers:
+                if error is not None:
+                    self.namer.search([frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
+                self.namer.note_values()
+            case = Case(self.tracer, self.syntax, self.namer, self.allow, complete)
+            return judge(case, error, self._failure, self.steps.refusal, tuple(self._faults))
+
+    def explain(self, error: BaseException) -> None:
+        """To be called before `stop` where the observation comes after it: names are gone with their tensors."""
+        self.safely(self.namer.search, [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
+
+    # What the patches call.
+
+    def tracing(self) -> bool:
+        return self._traces and not thread.muted and thread.inside is None and not torch_private.transforms_active()
+
+    def safely(self, function: Callable[..., T], *args: Any) -> T | None:
+        """A fault of ours must not end the user's run."""
+        try:
+            with torch_private.unseen():
+                return function(*args)
+        except Exception as error:
+            self._fault(error)
+            return None
+
+    def _fault(self, error: Exception) -> None:
+        if os.environ.get("GRADLINT_DEBUG"):
+            raise error
+        if not self._faults:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            self._faults.append(
+                f"gradlint could not follow every operation ({type(error).__name__} at "
+                f"{os.path.basename(where.filename)}:{where.lineno}), so some causes may be unknown."
+            )
+
+    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return func(*args, **kwargs)
+        except Exception:
+            if self.rescue is None or not self.rescue(func, args, kwargs):
+                raise
+        return func(*args, **kwargs)
+
+    def operate(self, operation: Operation, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        state, role = thread, operation.role
+        if state.muted or torch_private.transforms_active():
+            return self.run(func, args, kwargs)
+        if state.inside is not None or not (torch_private.forward_grad_enabled() or torch.is_inference_mode_enabled()):
+            if state.inside is not None:
+                state.inside[0] |= self.safely(self.tracer.trainables_in, args, kwargs) or 0
+            return self.run(func, args, kwargs)
+        plumbing = state.backward_depth and (not torch.is_grad_enabled() or role in ("alias", "set-requires-grad"))
+        if plumbing and self.sites.caller() != "user":
+            result = self.run(func, args, kwargs)
+            if role == "alias":
+                self.safely(self.tracer.carry, args[0], result)
+            return result
+        if role == "switch":
+            if not args[0] and torch.is_grad_enabled():
+                self.lineage.switched_off = self.sites.here()
+            return func(*args, **kwargs)
+        if role == "set-requires-grad":
+            before = self.safely(getattr, args[0], "requires_grad")
+            result = self.run(func, args, kwargs)
+            self.safely(self.leaves.switched, args[0], before)
+            return result
+        if not self._traces:
+            return self.run(func, args, kwargs)
+        if operation.in_place or (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)):
+            finish = self.safely(self.tracer.before_write, operation, args, kwargs)
+            result = self.run(func, args, kwargs)
+            if finish is not None:
+                self.safely(finish, result)
+            return result
+        result = self.run(func, args, kwargs)
+        self.safely(self.tracer.after[role], operation, args, kwargs, result)
+        return result
+
+    def backward(self, engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.steps.recover()
+        if thread.backward_depth:
+            self.safely(lambda: self.ledger.reach(self._passes.root(Request.of(args, kwargs))))
+            return engine(*args, **kwargs)
+        if thread.muted and not thread.steps:
+            return engine(*args, **kwargs)
+        running = None if torch_private.transforms_active() else self.safely(self._begin, args, kwargs)
+        # Only a reentrant checkpoint does in backward what it did not show us in forward.
+        follows = self.tracer.checkpoints and not torch_private.is_top_mode(MODE)
+        thread.backward_depth += 1
+        if follows:
+            torch_private.push_mode(MODE)
+        try:
+            results = engine(*args, **kwargs)
+        except Exception as error:
+            if running is not None:
+                faulty = self.safely(self._passes.overwritten, running.request) or {}
+                self._failure = Failure(running.record, str(error), faulty)
+            raise
+        finally:
+            thread.backward_depth -= 1
+            if follows:
+                torch_private.remove_mode(MODE)
+        with self.ledger.lock:
+            if running is None:
+                self.ledger.backward_passes += 1
+            else:
+                self.safely(self._passes.end, running, results)
+        self.tell_progress()
+        return results
+
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Running:
+        with self.ledger.lock:
+            running = self._passes.begin(Request.of(args, kwargs))
+            self.namer.refresh()
+        if self._before_backward is not None:
+            self._before_backward(self._describe(running))
+        return running
+
+    def _describe(self, running: Running) -> Backward:
+        ledger, names = self.ledger, self.namer
+        cuts = []
+        for cut, sources in running.record.root.cuts.items():
+            if (location := self.syntax.of_site(cut.site)) is not None:
+                named = tuple(map(names.of, ledger.each(sources)))
+                cuts.append(CutEdge(location, cut.operation, named, cut.source_node, cut.entry_node))
+            cut.source_node = cut.entry_node = None
+        roots = tuple(root for root in running.request.roots if isinstance(root, Tensor))
+        trainables = {names.of(leaf): tensor for leaf, tensor in ledger.alive() if tensor.requires_grad}
+        return Backward(running.record.kind, roots, trainables, tuple(cuts))
+
+    def tell_progress(self) -> None:
+        if self._on_progress is not None:
+            busy = bool(thread.steps or thread.backward_depth) or torch_private.transforms_active()
+            self._on_progress(Progress(self.ledger.backward_passes, self.steps.counts(), busy))
+
+
+def _after_fork() -> None:
+    for observer in observers[::-1]:
+        observer.ledger.lock = threading.RLock()
+        if observer._follow_fork is None or not observer._follow_fork():
+            observer.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,127 @@
+"""Backward passes, as they happen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor
+
+from gradlint.observe import torch_private
+from gradlint.observe.ledger import Leaf, Pass
+from gradlint.observe.lineage import Inputs, Lineage
+from gradlint.observe.operations import Operation
+from gradlint.observe.values import DATA, Value, after_cut
+from gradlint.record.cut_kinds import (
+    CutKind,
+)
+from gradlint.record.finding import Location
+
+_BACKWARD = Operation("backward")
+
+
+@dataclass(frozen=True)
+class CutEdge:
+    location: Location
+    operation: str
+    sources: tuple[str, ...]
+    source_node: Any  # the node that made the value before the cut, if it is known
+    entry_node: Any  # and the live one that takes it in
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A backward pass that is about to run, for drawing its graph."""
+
+    kind: Literal["backward", "grad"]
+    roots: tuple[Tensor, ...]
+    trainables: dict[str, Tensor]
+    cuts: tuple[CutEdge, ...]
+
+
+@dataclass(slots=True)
+class Request:
+    """The arguments of one call of the autograd engine."""
+
+    roots: tuple[Any, ...]
+    retains: bool
+    creates_graph: bool
+    inputs: tuple[Any, ...]
+    accumulates: bool
+
+    @classmethod
+    def of(cls, args: Sequence[Any], kwargs: dict[str, Any]) -> Request:
+        return cls(tuple(args[0]), bool(args[2]), bool(args[3]), tuple(args[4]), bool(kwargs.get("accumulate_grad")))
+
+
+@dataclass
+class Running:
+    request: Request
+    record: Pass
+    before: dict[Leaf, tuple[Tensor, int]]
+
+
+class Passes:
+    def __init__(self, lineage: Lineage) -> None:
+        self.lineage, self.ledger = lineage, lineage.ledger
+
+    def root(self, request: Request) -> Value:
+        lineage, site = self.lineage, self.lineage.sites.here()
+        inputs: Inputs = []
+        lineage.gather(request.roots, inputs, [])
+        lineage.use(inputs, site, _BACKWARD)
+        return inputs[0][1].with_taint(inputs[0][1].taint) if len(inputs) == 1 else lineage.combine(inputs, site, DATA)
+
+    def begin(self, request: Request) -> Running:
+        ledger = self.ledger
+        wanted = -1
+        if request.inputs:
+            wanted = ledger.mask(request.inputs)
+            for tensor in request.inputs:
+                if isinstance(tensor, Tensor) and tensor.grad_fn is not None:
+                    wanted |= self.lineage.of_node(tensor.grad_fn).live
+        scalar = len(request.roots) == 1 and isinstance(request.roots[0], Tensor) and request.roots[0].numel() == 1
+        kind: Literal["backward", "grad"] = "backward" if request.accumulates else "grad"
+        site, root = self.lineage.sites.here(), self.root(request)
+        record = Pass(site, kind, ledger.tick, root, scalar, wanted, request.retains, request.creates_graph)
+        ledger.begin(record)
+        return Running(request, record, ledger.snapshot(root.live) if request.accumulates else {})
+
+    def end(self, running: Running, results: Any) -> None:
+        ledger, request, record = self.ledger, running.request, running.record
+        if request.accumulates:
+            ledger.end(record, ledger.arrivals(running.before, record.root.live & record.wanted))
+            return
+        pairs = [(given, grad) for given, grad in zip(request.inputs, results, strict=True) if grad is not None]
+        ledger.end(record, [(leaf, grad) for given, grad in pairs if (leaf := ledger.by_id.get(id(given)))])
+        for given, grad in pairs:
+            self._stamp(record, given, grad)
+
+    def overwritten(self, request: Request) -> dict[int, int]:
+        """For each node whose saved tensors were changed: the serials of the values around it, mapped to its own."""
+        pending = [root.grad_fn for root in request.roots if isinstance(root, Tensor) and root.grad_fn is not None]
+        seen = set(pending)
+        serials: dict[int, int] = {}
+        while pending:
+            node = pending.pop()
+            before = [source for source, _ in node.next_functions if source is not None]
+            if "inplace" in (torch_private.saved_tensor_fault(node) or ""):
+                own = self.lineage.of_node(node).serial
+                serials |= {self.lineage.of_node(near).serial: own for near in (node, *before)}
+            pending += [source for source in before if source not in seen]
+            seen.update(before)
+        return serials
+
+    def _stamp(self, record: Pass, given: Any, grad: Tensor) -> None:
+        lineage, root, tick = self.lineage, record.root, self.ledger.tick
+        leaf = self.ledger.by_id.get(id(given))
+        if grad.grad_fn is not None:
+            value = Value(root.live, root.taint, record.site, tick, DATA)
+            value.second_order = leaf is None or leaf.is_parameter or bool(self.ledger.held & leaf.bit)
+            lineage.attach(grad, value)
+        elif not record.creates_graph:
+            cut = lineage.cut_site(record.site, CutKind.GRADIENT, "autograd.grad", root.live)
+            is_input = leaf is not None and not leaf.is_parameter and not self.ledger.held & leaf.bit
+            cut.of_input = is_input and not root.lossy  # the gradient of a loss is a direction, as in an attack
+            lineage.remember(grad, Value(0, after_cut(root.taint, cut, root.live, tick), record.site, tick, DATA))

@@ -1,0 +1,260 @@
+"""The changes to torch that show what no function mode can see. All are undone when the last observer stops."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
+
+from gradlint.observe import torch_private
+from gradlint.observe.operations import Operation, classify
+from gradlint.observe.standins import Builtin
+
+if TYPE_CHECKING:
+    from gradlint.observe.observer import Observer
+
+_MISSING = object()
+
+
+class Thread(threading.local):
+    muted = 0  # above zero, operations pass unseen
+    backward_depth = 0
+    inside: list[int] | None = None  # in a custom Function's forward: the trainables that it has used
+    steps: tuple[Any, ...] = ()  # the optimizer steps in progress, outermost first
+
+
+thread = Thread()
+observers: list[Observer] = []  # only the last one watches
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self) -> None:
+        self._operations: dict[Any, Operation] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not observers:  # a thread that outlived the watch
+            return func(*args, **kwargs)
+        observer = observers[-1]
+        operation = self._operations.get(func)
+        if operation is None:
+            operation = self._operations[func] = classify(func)
+        if operation.role == "quiet":
+            return func(*args, **kwargs) if observer.rescue is None else observer.run(func, args, kwargs)
+        return observer.operate(operation, func, args, kwargs)
+
+
+MODE = _Mode()
+
+
+class Muted:
+    """Hides operations on this thread, and takes the mode off where it can, since each call through it costs."""
+
+    def __enter__(self) -> None:
+        thread.muted += 1
+        self._removed = torch_private.is_top_mode(MODE) and torch_private.remove_mode(MODE)
+
+    def __exit__(self, *_: object) -> None:
+        thread.muted -= 1
+        if self._removed:
+            torch_private.push_mode(MODE)
+
+
+def watching() -> Observer | None:
+    return observers[-1] if observers and not thread.muted else None
+
+
+def install() -> ExitStack:
+    undo = ExitStack()
+
+    def patch(owner: Any, name: str, replacement: Any) -> None:
+        original = vars(owner).get(name, _MISSING)
+        setattr(owner, name, replacement)
+
+        def restore() -> None:
+            if vars(owner).get(name) is not replacement:
+                return  # someone has wrapped ours, which does nothing from now on
+            if original is _MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+
+        undo.callback(restore)
+
+    def wrap(owner: Any, name: str, around: Callable[..., Any], kind: Callable[[Any], Any] = lambda f: f) -> None:
+        real = vars(owner).get(name) or getattr(owner, name)
+        real = getattr(real, "__func__", real)
+
+        @functools.wraps(real)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return around(observers[-1], real, *args, **kwargs) if observers else real(*args, **kwargs)
+
+        patch(owner, name, kind(replacement))
+
+    wrap(
+        torch.autograd,
+        torch_private.ENGINE,
+        lambda observer, real, *args, **kwargs: observer.backward(real, args, kwargs),
+    )
+    wrap(torch.autograd.Function, "apply", _apply, classmethod)
+    wrap(nn.Parameter, "__new__", _parameter, staticmethod)
+    wrap(type(torch.autograd.Variable), "__call__", _variable)
+    wrap(Optimizer, "__init__", _build_optimizer)
+    wrap(Optimizer, "add_param_group", _add_group)
+    wrap(Optimizer, "zero_grad", _zero_grad)
+    wrap(nn.Module, "zero_grad", _zero_grad)
+    wrap(torch.amp.GradScaler, "scale", _scale)
+    wrap(torch.utils, "swap_tensors", _swap)
+    wrap(threading.Thread, "_bootstrap_inner", _in_thread)
+    if torch.distributed.is_available():
+        wrap(torch.distributed, "all_gather", _gather)
+        wrap(torch.distributed, "all_gather_into_tensor", _gather)
+    patch(Tensor, "__init__", _tensor_init)
+    from_numpy = torch.from_numpy
+    patch(torch, "from_numpy", Builtin(from_numpy, functools.partial(_from_numpy, from_numpy), "torch"))
+    for handle in (
+        register_optimizer_step_pre_hook(lambda *call: observers[-1].steps.before(*call) if observers else None),
+        register_optimizer_step_post_hook(lambda *call: observers[-1].steps.after(call[0]) if observers else None),
+        nn.modules.module.register_module_parameter_registration_hook(_attach),
+        nn.modules.module.register_module_module_registration_hook(_attach),
+    ):
+        undo.callback(handle.remove)
+
+    @functools.cache
+    def stay_eager() -> None:
+        undo.enter_context(torch_private.eager_only())
+
+    def compile_eagerly(_: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+        stay_eager()
+        return real(*args, **kwargs)
+
+    # Dynamo cannot trace through the mode, and it takes seconds to import for nothing.
+    wrap(torch, "compile", compile_eagerly)
+    if "torch._dynamo" in sys.modules:
+        stay_eager()
+    # The tracer names values after the variables of the innermost frame, which must not be ours.
+    wrap(torch.jit, "trace", _unwatched)
+    wrap(torch.jit, "trace_module", _unwatched)
+    torch_private.push_mode(MODE)
+    undo.callback(torch_private.remove_mode, MODE)
+    return undo
+
+
+def _unwatched(observer: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with Muted():
+        return real(*args, **kwargs)
+
+
+def _apply(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    if not observer.tracing() or thread.inside is not None:
+        return real(cls, *args, **kwargs)
+    inputs: list[Any] = []
+    observer.safely(observer.lineage.gather, (*args, *kwargs.values()), inputs, [])
+    inside = thread.inside = [0]
+    try:
+        result = real(cls, *args, **kwargs)
+    finally:
+        thread.inside = None
+    observer.safely(observer.tracer.applied, cls, inputs, inside[0], result)
+    return result
+
+
+def _parameter(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    thread.muted += 1
+    try:
+        made = real(cls, *args, **kwargs)
+    finally:
+        thread.muted -= 1
+    if watching() and not torch_private.transforms_active():
+        observer.safely(observer.leaves.parameter, made, args[0] if args else kwargs.get("data"))
+    return made
+
+
+def _variable(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    made = real(cls, *args, **kwargs)
+    if observer.tracing() and args and isinstance(args[0], Tensor):
+        observer.safely(observer.leaves.variable, made, args[0])
+    return made
+
+
+def _tensor_init(self: Tensor, /, *args: Any, **kwargs: Any) -> None:
+    if type(self) is Tensor and args and (observer := watching()) and observer.tracing():
+        observer.safely(observer.tracer.built, "Tensor", args, self)
+
+
+def _from_numpy(real: Any, *args: Any, **kwargs: Any) -> Any:
+    out = real(*args, **kwargs)
+    if (observer := watching()) and observer.tracing():
+        observer.safely(observer.tracer.built, "from_numpy", args, out)
+    return out
+
+
+def _gather(observer: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with Muted():
+        work = real(*args, **kwargs)
+    if observer.tracing() and len(args) >= 2:
+        observer.safely(observer.tracer.gathered, args[0], args[1])
+    return work
+
+
+def _build_optimizer(observer: Observer, real: Any, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+    try:
+        real(optimizer, *args, **kwargs)
+    except ValueError:
+        observer.safely(observer.steps.refused, ())
+        raise
+    observer.safely(observer.steps.built, optimizer)
+
+
+def _add_group(observer: Observer, real: Any, optimizer: Optimizer, param_group: Any) -> Any:
+    try:
+        return real(optimizer, param_group)
+    except ValueError:
+        observer.safely(observer.steps.refused, param_group.get("params", ()))
+        raise
+
+
+def _zero_grad(observer: Observer, real: Any, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
+    observer.steps.recover()
+    with Muted():
+        result = real(holder, *args, **kwargs)
+        observer.safely(observer.steps.cleared, holder)
+    return result
+
+
+def _scale(observer: Observer, real: Any, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = real(scaler, *args, **kwargs)
+    with Muted():
+        observer.ledger.scale = scaler.get_scale() or 1.0
+    return result
+
+
+def _swap(observer: Observer, real: Any, first: Tensor, second: Tensor) -> None:
+    leaf, _ = observer.leaves.swapping(first, second)
+    try:
+        with Muted():
+            real(first, second)
+    finally:
+        if leaf is not None:
+            leaf.ref = observer.ledger.bind(first, leaf)
+
+
+def _in_thread(observer: Observer, real: Any, started: threading.Thread) -> None:
+    torch_private.push_mode(MODE)
+    try:
+        real(started)
+    finally:
+        torch_private.remove_mode(MODE)
+
+
+def _attach(module: nn.Module, name: str, member: Any) -> None:
+    if observer := watching():
+        observer.safely(observer.leaves.attached, module, name, member)

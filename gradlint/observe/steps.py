@@ -1,0 +1,132 @@
+"""Optimizers: where they are built, what they hold, and each step that they take."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gradlint.observe.code.frames import Site, stack
+from gradlint.observe.patches import Muted, thread
+from gradlint.observe.values import Value
+
+if TYPE_CHECKING:
+    from gradlint.observe.observer import Observer
+
+
+@dataclass(eq=False)
+class _Step:
+    optimizer: Optimizer
+    frame: FrameType
+    site: Site
+    muted: Muted = field(default_factory=Muted)  # an optimizer's own arithmetic is not the model's
+    updated: int = 0
+    offered: bool = False
+
+
+class Steps:
+    def __init__(self, observer: Observer) -> None:
+        self.observer, self.ledger, self.sites = observer, observer.ledger, observer.sites
+        self.refusal: tuple[Site, list[Value]] | None = (
+            None  # an optimizer that raised, and the non-leaves it was given
+        )
+
+    def built(self, optimizer: Optimizer) -> None:
+        with self.ledger.lock:
+            self.ledger.optimizer(optimizer, self._outside(optimizer))
+            self.ledger.hold(optimizer)
+            self.observer.namer.refresh()  # what it holds may be replaced before the first backward pass
+            self.ledger.changed = True  # an object that builds it in `__init__` has no name yet but `self`
+
+    def _outside(self, optimizer: Optimizer) -> Site:
+        """Where an optimizer of the user's own class is built, rather than its call of `super().__init__`."""
+        own = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(optimizer).__mro__}
+        return self.sites.of_calls(tuple(call for call in self.sites.here().calls if call.code not in own))
+
+    def refused(self, given: Iterable[Any]) -> None:
+        values = [self.observer.lineage.value(t) for t in given if isinstance(t, Tensor) and t.grad_fn is not None]
+        site = self.sites.here()
+        if self.refusal is None or self.refusal[0] is not site:
+            self.refusal = site, [value for value in values if value is not None]
+
+    def cleared(self, holder: Any) -> None:
+        if not self.ledger.has_pending():
+            return
+        if isinstance(holder, nn.Module):
+            mask = self.ledger.mask(nn.Module.parameters(holder))
+        else:
+            mask = self.ledger.hold(holder).held
+        self.ledger.clear(mask, self.sites.here())
+
+    def before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.recover()
+        step = _Step(optimizer, sys._getframe(2), self.sites.here())
+        outer = next((other for other in thread.steps if other.optimizer is optimizer), None)  # `super().step()`
+        thread.steps = (*thread.steps, step)
+        step.muted.__enter__()
+        if outer is not None:
+            step.offered = True
+            if outer.offered and not outer.updated:
+                self._offer(outer)  # the subclass may have brought the gradients only now
+            return None
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            self._offer(step)
+            return None
+        if "closure" in kwargs:
+            return args, kwargs | {"closure": self._watched(closure, step)}
+        return (args[0], self._watched(closure, step), *args[2:]), kwargs
+
+    def _offer(self, step: _Step) -> None:
+        step.offered = True
+        with self.ledger.lock:
+            step.updated |= self.observer.safely(self.ledger.offer, step.optimizer, step.site) or 0
+
+    def _watched(self, closure: Callable[..., Any], step: _Step) -> Callable[..., Any]:
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if step not in thread.steps:
+                return closure(*args, **kwargs)
+            step.muted.__exit__()
+            try:
+                result = closure(*args, **kwargs)
+            except BaseException:
+                thread.steps = tuple(other for other in thread.steps if other is not step)
+                raise
+            step.muted.__enter__()
+            self._offer(step)
+            return result
+
+        return watched
+
+    def after(self, optimizer: Optimizer) -> None:
+        if not thread.steps or thread.steps[-1].optimizer is not optimizer:
+            return
+        step: _Step = thread.steps[-1]
+        if not step.offered:
+            self._offer(step)
+        self._leave()
+        if not any(other.optimizer is optimizer for other in thread.steps):
+            with self.ledger.lock:
+                self.ledger.step(self.ledger.optimizer(optimizer), step.updated)
+            self.observer.tell_progress()
+
+    def recover(self) -> None:
+        """A step that raised never came to its second hook."""
+        while thread.steps and not any(frame is thread.steps[-1].frame for frame in stack()):
+            self._leave()
+
+    def _leave(self) -> None:
+        thread.steps[-1].muted.__exit__()
+        thread.steps = thread.steps[:-1]
+
+    def counts(self) -> tuple[int, ...]:
+        """The steps of each optimizer that the run is waiting for."""
+        records = self.ledger.optimizers
+        # One that wraps another, as SAM does, may never step itself. One that is gone never will.
+        waited = [r for r in records if r.steps or r.held & ~self.ledger.stepped]
+        return tuple(record.steps for record in [r for r in waited if r.alive] or [r for r in waited if r.steps])

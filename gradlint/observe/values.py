@@ -1,0 +1,171 @@
+"""What lineage knows of one value: the trainables it depends on, and for each whether the path is live or was cut.
+
+Sets of trainables are integers, with a bit for each. Time goes in ticks: one passes with each backward and each update.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from gradlint.observe.code.frames import Site
+from gradlint.record.cut_kinds import (
+    NEW_TENSORS,
+    OUT_OF_TORCH,
+    REWRAPS,
+    RULES,
+    WRITES,
+    CutKind,
+)
+
+# How much besides trainables went into a value.
+PURE, CONSTANTS, DATA = range(3)
+
+_serials = count(1)
+next_serial = _serials.__next__
+
+
+@dataclass(eq=False)
+class CutSite:
+    """One place that cuts, however often it ran."""
+
+    site: Site
+    kind: CutKind
+    operation: str
+    foreign: bool  # a library other than torch did it, for reasons of its own
+    sources: int = 0
+    ticks: int = 0
+    last_tick: int = -1
+    order: int = 0  # rises with the time at which it last ran
+    source: Site | None = None  # where the value that it cut was computed
+    region: Site | None = None  # where gradients were switched off
+    exit: Site | None = None  # where a value that this detached went on to leave torch
+    forced_at: Site | None = None  # where its result was made to require grad again
+    earlier: CutSite | None = None  # for a write: what had already cut the value written
+    written: int = 0  # for a write: the trainables written to
+    computed: bool = False  # for a write: the value was worked out, not just copied from a trainable
+    had_graph: bool = False  # for a write: the value still had a graph
+    second_order: bool = False  # for a write: that graph came from create_graph=True
+    blends: bool = False  # for a write: it keeps part of what was there, as a running average does
+    added: bool = False  # for a gradient: it was added to a live value, or taken from one
+    scalars: int = 0  # the sites of the one-element tensors behind what it cut
+    of_input: bool = False  # for a gradient: it was taken with respect to data, as a derivative in an equation is
+    deliberate: bool = False  # for a gradient or a sample: what became of it shows that it is meant as a constant
+    scored: bool = False  # for a sample: a cost of it multiplies its log-probability, as in REINFORCE
+    bypassed: bool = False  # a live path goes round it to a rounding, as it does round a quantizer's scale
+    source_node: Any = None  # these two only while someone draws the graph
+    entry_node: Any = None
+
+    @property
+    def rule(self) -> str:
+        return RULES[self.kind]
+
+    @property
+    def group(self) -> str:
+        groups = {"write": WRITES, "rewrap": REWRAPS, "tensor": NEW_TENSORS, "escape": OUT_OF_TORCH}
+        plain = self.kind.name.lower().replace("_", "-").replace("degenerate", "flat")
+        return next((name for name, kinds in groups.items() if self.kind in kinds), plain)
+
+
+@dataclass(eq=False)
+class Reuse:
+    """Tensors with a graph that one site made, and that were used after a later backward or update."""
+
+    site: Site
+    live: int = 0
+    mixture: int = PURE
+    scalar: bool = False
+    cloned: bool = False
+    first_use: Site | None = None
+    used_at: Site | None = None  # the latest late use
+    outdated: int = 0  # its trainables that had been updated by then
+    most_updates: int = 0  # over how many updates one and the same tensor was used
+    compared: bool = False  # something made of it was compared with a newer value of the same trainables
+    anchor: bool = False  # it was, itself
+
+
+@dataclass(eq=False, slots=True)
+class Taint:
+    """Never changed once it is shared."""
+
+    cuts: dict[CutSite, int] = field(default_factory=dict)  # every cut upstream, and the trainables behind it
+    last: dict[CutSite, int] = field(default_factory=dict)  # those with no later cut downstream, and their first tick
+    # Old tensors on a live path, with their tick of birth and their trainables.
+    aged: dict[Reuse, tuple[int, int]] = field(default_factory=dict)
+    echoes: frozenset[Reuse] = frozenset()  # old tensors on any path
+
+    @property
+    def sources(self) -> int:
+        return union(self.cuts.values())
+
+
+class Value:
+    __slots__ = (
+        *("alias", "cloned", "first_use", "is_leaf", "live", "lossy", "mixture", "second_order", "serial"),
+        *("scalars", "site", "surrogate", "taint", "terms", "tick", "twins", "updates_seen", "weighted"),
+    )
+
+    def __init__(self, live: int, taint: Taint | None, site: Site | None, tick: int, mixture: int) -> None:
+        self.live = live
+        self.taint = taint
+        self.site = site
+        self.tick = tick
+        self.mixture = mixture
+        self.serial = next_serial()
+        self.cloned = False  # a clone, or made of nothing but clones
+        self.first_use: Site | None = None
+        self.is_leaf = False  # a trainable itself, or a plain copy of one
+        self.scalars = 0  # the sites, a bit for each, of the one-element tensors on its live paths
+        self.second_order = False
+        self.lossy = False  # looks like a loss: made by a loss function, a square or a norm
+        self.weighted = False  # the last thing done to it was to multiply it by a number, as to a term of a loss
+        self.terms: tuple[Value, ...] | None = None  # the addends, if it is a sum
+        self.twins: tuple[int, ...] = ()  # the serials of the values that it is a linear function of
+        self.surrogate = False  # `x - x.detach()`: all gradient and no value
+        self.alias: Any = None  # a weak reference to the tensor whose memory it shares, after .data or .detach()
+        self.updates_seen = (0, -1)  # how many updates it has outlived in use, and the tick of the latest
+
+    def with_taint(self, taint: Taint | None) -> Value:
+        copy = Value(self.live, taint, self.site, self.tick, self.mixture)
+        copy.serial, copy.cloned, copy.first_use, copy.is_leaf = self.serial, self.cloned, self.first_use, self.is_leaf
+        copy.scalars, copy.second_order, copy.lossy = self.scalars, self.second_order, self.lossy
+        copy.terms, copy.twins, copy.surrogate = self.terms, self.twins, self.surrogate
+        copy.alias, copy.updates_seen, copy.weighted = self.alias, self.updates_seen, self.weighted
+        return copy
+
+    @property
+    def last(self) -> dict[CutSite, int]:
+        return self.taint.last if self.taint else {}
+
+    @property
+    def cuts(self) -> dict[CutSite, int]:
+        return self.taint.cuts if self.taint else {}
+
+
+def union(masks: Iterable[int]) -> int:
+    total = 0
+    for mask in masks:
+        total |= mask
+    return total
+
+
+def join(first: Taint | None, second: Taint | None) -> Taint | None:
+    if first is None or first is second:
+        return second
+    if second is None:
+        return first
+    cuts, last = dict(first.cuts), dict(first.last)
+    for cut, mask in second.cuts.items():
+        cuts[cut] = cuts.get(cut, 0) | mask
+    for cut, tick in second.last.items():
+        if tick < last.get(cut, tick + 1):
+            last[cut] = tick
+    return Taint(cuts, last, first.aged | second.aged, first.echoes | second.echoes)
+
+
+def after_cut(taint: Taint | None, cut: CutSite, sources: int, tick: int) -> Taint:
+    if taint is None:
+        return Taint({cut: sources}, {cut: tick})
+    return Taint(taint.cuts | {cut: taint.cuts.get(cut, 0) | sources}, {cut: tick}, {}, taint.echoes)

@@ -1,0 +1,155 @@
+"""What both engines produce and every format prints. Standard library only: the probe's child imports it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+Severity = Literal["error", "note"]
+Evidence = Literal["static", "observed", "both"]
+Status = Literal["trains", "no-gradient", "zero-gradient", "non-finite", "stale", "not-updated", "frozen", "unused"]
+Stopped = Literal["steps", "finished", "timeout", "interrupted", "crash"]
+
+# What an engine knows beyond the finding itself, for the fixer and the merge. Never printed.
+Hint = Literal[
+    "all-tensors",  # GRD301: the argument is one flat list or tuple, and every item is a tensor
+    "all-modules",  # GRD402: every item of the container is a module
+    "all-parameters",  # GRD402: every item of the container is an nn.Parameter
+    "other-device",  # GRD401: harmless where the move does nothing, so a CPU run cannot disprove it
+    "no-effect",  # GRD103: the statement does nothing whatever its values, so no run can disprove it
+    "presumed",  # GRD404, from a run: a separate network, with no sign either way that it is meant to train
+]
+
+
+@dataclass(frozen=True)
+class Location:
+    """A span of user code. Lines and columns start at 1, columns count characters, and `end_column` is exclusive.
+
+    `path` is absolute inside the engines, and relative to the working directory, with `/`, in a finished report.
+    In a notebook `cell` starts at 1 and counts every cell, and the lines are that cell's.
+    """
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    cell: int | None = None
+
+    @property
+    def order(self) -> tuple[str, int, int, int]:
+        return self.path, self.cell or 0, self.line, self.column
+
+
+@dataclass(frozen=True)
+class Related:
+    label: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, however many trainables it starves. `location` is the place to edit."""
+
+    rule: str
+    severity: Severity
+    evidence: Evidence
+    message: str
+    help: str
+    location: Location
+    label: str = ""  # printed under the location, such as "the graph is cut here"
+    victims: tuple[str, ...] = ()
+    related: tuple[Related, ...] = ()
+    observed: str = ""  # what the run showed, such as "no gradient in 3 of 3 steps"
+    hints: frozenset[Hint] = frozenset()
+    fingerprint: str = ""  # set when the report is finished, like the next two
+    scope: str = ""  # the enclosing classes and functions, such as "Net.forward"
+    statement: str = ""  # the statement at `location`, on one line and without comments
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """Code that was not followed or, if `excused`, a finding that an excuse withheld."""
+
+    reason: str  # a short name, such as "out-of-fuel", "unseen-code" or "straight-through"
+    message: str
+    location: Location
+    excused: bool = False
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One trainable tensor as the probe saw it."""
+
+    name: str
+    shape: tuple[int, ...]
+    status: Status
+    grad_norm: float | None = None
+    blamed: Location | None = None
+    detail: str = ""  # replaces the status in the table, such as "gradient, but in no optimizer"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A cut that the run saw and no finding blames, for `--show-cuts`."""
+
+    location: Location
+    operation: str
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    device: str
+    steps: int
+    stopped: Stopped
+    parameters: tuple[Parameter, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    diverted: tuple[str, ...] = ()  # files that the script would have overwritten, renamed or deleted
+    created: tuple[str, ...] = ()  # files that the script made and that are still there
+    notices: tuple[str, ...] = ()  # anything else to tell, a sentence each
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...] = ()
+    probe: Probe | None = None
+    failure: str | None = None  # why gradlint could not do the job
+    warnings: tuple[str, ...] = ()  # about the input rather than the code; the command prints them on standard error
+    files: tuple[str, ...] = field(default=(), repr=False)  # what the static check covered
+    baselined: int = 0  # how many findings a baseline hides
+    # The source lines that the findings point at, by (path, cell, line), as they were when the report was finished.
+    lines: Mapping[tuple[str, int | None, int], str] = field(default_factory=dict, repr=False, compare=False)
+    skipped: tuple[Skipped, ...] = field(default=(), repr=False)
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def exit_status(self) -> int:
+        if self.failure is not None:
+            return 2
+        return 1 if self.errors else 0
+
+    def __str__(self) -> str:
+        from gradlint.report import render
+
+        return render(self).rstrip("\n")
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from gradlint.report import render_html
+
+        return render_html(self)
+
+
+def is_allowed(name: str, patterns: Iterable[str]) -> bool:
+    """Whether the trainable called `name` is meant to get nothing. `head.*` matches `model.head.bias` too."""
+    parts = name.split(".")
+    tails = [".".join(parts[index:]) for index in range(len(parts))]
+    return any(tail == pattern or fnmatchcase(tail, pattern) for pattern in patterns for tail in tails)

@@ -1,0 +1,80 @@
+"""Says many trainables in few words."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from gradlint.record.finding import Location
+
+MOST_NAMED = 2
+
+
+@dataclass(frozen=True)
+class Subject:
+    text: str
+    plural: bool
+
+    def __str__(self) -> str:
+        return self.text
+
+    def verb(self, one: str, many: str) -> str:
+        return many if self.plural else one
+
+    @property
+    def it(self) -> str:
+        return self.verb("it", "them")
+
+    @property
+    def starves(self) -> str:
+        return f"{self} never {self.verb('receives', 'receive')} a gradient"
+
+    @property
+    def be(self) -> str:
+        return self.verb("is", "are")
+
+
+def subject(names: list[str], everything: list[str]) -> Subject:
+    """`net.*` where all of `net` is meant, and `blocks.*.gate.weight` where only the numbers differ."""
+    if not names:
+        return Subject("the model", False)
+    chosen = set(names)
+    spared = {prefix for name in everything if name not in chosen for prefix in _prefixes(name)}
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(next((prefix for prefix in _prefixes(name) if prefix not in spared), name), []).append(name)
+    parts = [_glob(group) for group in groups.values()]
+    numberless = [re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", part) for part in parts]
+    repeats = Counter(numberless)
+    others = [name for name in everything if name not in chosen]
+    exact = {g for g, n in repeats.items() if n > 1 and not any(fnmatchcase(o, g.replace("[", "[[]")) for o in others)}
+    parts = list(dict.fromkeys(g if g in exact else part for part, g in zip(parts, numberless, strict=True)))
+    quoted = [f"`{part}`" for part in parts]
+    if len(quoted) > MOST_NAMED + 1:
+        quoted[MOST_NAMED:] = [f"{len(quoted) - MOST_NAMED} more"]
+    text = quoted[0] if len(quoted) == 1 else f"{', '.join(quoted[:-1])} and {quoted[-1]}"
+    return Subject(text, len(quoted) > 1)
+
+
+def reworded(message: str, who: Subject) -> str:
+    """`message` with `who` in the place of the first trainables that it names."""
+    return re.sub(r"`[^`]+`((, | and )(`[^`]+`|\d+ more))*", lambda _: who.text, message, count=1)
+
+
+def _prefixes(name: str) -> list[str]:
+    return [name[: found.end()] for found in re.finditer(r"[.\[]", name)]
+
+
+def _glob(names: list[str]) -> str:
+    if len(names) == 1:
+        return names[0]
+    prefix = [prefix for prefix in _prefixes(names[0]) if all(name.startswith(prefix) for name in names)][-1]
+    return f"{prefix}*" + "]" * prefix.endswith("[")
+
+
+def short_place(location: Location) -> str:
+    name = os.path.basename(location.path)
+    return f"{name}:{location.line}" if location.cell is None else f"{name}, cell {location.cell}, line {location.line}"

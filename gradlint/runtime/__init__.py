@@ -1,1 +1,0 @@
-"""Watches a real run. The only package that imports torch, and never from this file."""

@@ -1,0 +1,1 @@
+"""What the user has chosen, in settings, comments and baselines, and applying it to a report."""

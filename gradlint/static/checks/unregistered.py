@@ -1,0 +1,59 @@
+"""GRD402: a module keeps layers or trainable tensors where `parameters()` does not find them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.record.finding import Hint
+from gradlint.static import contents
+from gradlint.static.checks import names
+from gradlint.static.checks.diagnosis import Diagnosis
+from gradlint.static.checks.evidence import Evidence, union
+from gradlint.static.values import Dictionary, Instance, Sequence, Tensor, Value, options
+
+
+def unregistered(evidence: Evidence) -> Iterator[Diagnosis]:
+    trace = evidence.trace
+    if not trace.complete or (evidence.backwards and not evidence.held):
+        return
+    used = evidence.filled & ~evidence.held & ~evidence.excused & ~evidence.wanted
+    lost = used & evidence.where(lambda leaf: leaf.in_init and not leaf.copied and not leaf.restored)
+    for module in trace.modules if lost else ():
+        if module.cls is None or any("parameters" in cls.statements for cls in module.cls.lineage):
+            continue
+        for name, site in module.stored_at.items():
+            for value in options(module.slots.get(name) or module):
+                own = union(leaf.bit for leaf in trace.members(_hidden(value) & lost) if leaf.born > module.born)
+                if own and (victims := own & ~_registered(evidence)):
+                    what, help, hints = _advice(value)
+                    who = names.phrase(trace, victims, "never trains", "never train")
+                    message = f"{who}: a module does not register {what}, so `parameters()` leaves it out"
+                    related = evidence.origins(victims)
+                    yield Diagnosis("GRD402", site, message, "not registered", victims, related, help, hints=hints)
+
+
+def _hidden(value: Value) -> int:
+    if type(value) is Tensor:
+        leaf = (value.now or value).leaf
+        return leaf.bit if leaf is not None and leaf.kind == "bare" else 0
+    return contents.trainables_in(value) if isinstance(value, Sequence | Dictionary) else 0
+
+
+def _registered(evidence: Evidence) -> int:
+    """What the outermost modules do register. One that sits in a plain container is not among them."""
+    hidden = {part for module in evidence.trace.modules for part in contents.modules_in_plain_containers(module)}
+    roots = [module for module in evidence.trace.modules if module.owner is None or not module.owner[0].is_module]
+    return union(contents.registered(root) for root in roots if root not in hidden and root.cls is not None)
+
+
+def _advice(value: Value) -> tuple[str, str, frozenset[Hint]]:
+    if type(value) is Tensor:
+        return "a plain tensor", "wrap it in nn.Parameter", frozenset()
+    kind = value.kind if type(value) is Sequence else "dict"
+    suffix = "Dict" if kind == "dict" else "List"
+    items = [option for part in contents.parts(value) for option in options(part)]
+    if all(type(item) is Instance and item.is_module for item in items):
+        return f"a plain {kind}", f"use nn.Module{suffix}", frozenset({"all-modules"})
+    if all(type(item) is Tensor and item.leaf is not None and item.leaf.kind == "parameter" for item in items):
+        return f"a plain {kind}", f"use nn.Parameter{suffix}", frozenset({"all-parameters"})
+    return f"a plain {kind}", "", frozenset()

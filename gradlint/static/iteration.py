@@ -1,0 +1,231 @@
+"""The built-in functions, and those of itertools, that go over items."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gradlint.static import branches, calls, containers, contents, graph, loops, operators
+from gradlint.static.run import Exit, Run
+from gradlint.static.values import (
+    ITEMS,
+    NONE,
+    Call,
+    Const,
+    Dictionary,
+    Instance,
+    Items,
+    Kind,
+    Sequence,
+    Tensor,
+    Unknown,
+    Value,
+    is_none,
+)
+
+Handler = Callable[[Run, Call], Value]
+
+
+def _items(run: Run, call: Call, index: int = 0) -> Items:
+    return containers.consume(run, call.get(index, "iterable") or NONE, call.site)
+
+
+def _range(run: Run, call: Call) -> Value:
+    bounds = [value.value for value in call.args if type(value) is Const and type(value.value) is int]
+    if 0 < len(bounds) == len(call.args) <= 3 and bounds[2:] != [0]:
+        numbers = range(*bounds)[:5]
+        if len(numbers) <= (4 if run.thorough else 1):
+            return Sequence("range", tuple(map(Const, numbers)), True, run.clock)
+    return Sequence("range", (Unknown(),), False, run.clock)
+
+
+def _len(run: Run, call: Call) -> Value:
+    first = call.get(0)
+    if type(first) is Instance:
+        first = first.slots.get(ITEMS)
+    if type(first) is Sequence and first.items.exact:
+        return Const(len(first.items.values))
+    return Const(len(first.slots)) if type(first) is Dictionary and not first.open else Unknown()
+
+
+def _enumerate(run: Run, call: Call) -> Value:
+    found, start = _items(run, call), call.get(1, "start") or Const(0)
+    first = start.value if found.exact and type(start) is Const and type(start.value) is int else None
+    numbers = [Unknown() if first is None else Const(first + index) for index in range(len(found.values))]
+    pairs = tuple(containers.pair(run, number, item) for number, item in zip(numbers, found.values, strict=True))
+    return containers.iterator(run, pairs, found.exact, call.site)
+
+
+def _rows(run: Run, call: Call, first: int) -> Items:
+    columns = [containers.items(run, value, call.site) for value in call.args[first:]]
+    if call.loose:
+        # zip(*rows) over any number of rows turns them into columns.
+        lengths = {len(column.values) for column in columns}
+        if len(lengths) == 1 and all(column.exact for column in columns):
+            turned = zip(*(column.values for column in columns), strict=True)
+            return Items(tuple(Sequence("tuple", row, False, run.clock) for row in turned), True)
+        everything = tuple(value for column in columns for value in column.values)
+        return Items((Sequence("tuple", everything, False, run.clock),), False)
+    exact = all(column.exact for column in columns)
+    lengths = {len(column.values) for column in columns}
+    count = min(lengths, default=0) if exact or 0 in lengths else max(lengths)
+    aligned = [
+        column.values if exact or len(column.values) == count else (branches.join(run, column.values),) * count
+        for column in columns
+    ]
+    return Items(tuple(Sequence("tuple", row, True, run.clock) for row in zip(*aligned, strict=False)), exact)
+
+
+def _zip(run: Run, call: Call) -> Value:
+    rows = _rows(run, call, 0)
+    return containers.iterator(run, rows.values, rows.exact, call.site)
+
+
+def _map(run: Run, call: Call) -> Value:
+    results: list[Value] = []
+
+    def body(row: Value) -> Exit:
+        results.append(calls.call(run, call.get(0) or Unknown(), call.having(*contents.parts(row))))
+        return Exit.NORMAL
+
+    exact = loops.each_once(run, _rows(run, call, 1), body)
+    return containers.iterator(run, tuple(results), exact, call.site)
+
+
+def _filter(run: Run, call: Call) -> Value:
+    test = call.get(0) or NONE
+    kept: list[Value] = []
+    answers: list[bool | None] = []
+
+    def body(item: Value) -> Exit:
+        answers.append(branches.truth(run, item if is_none(test) else calls.call(run, test, call.having(item))))
+        if answers[-1] is not False:
+            kept.append(item if answers[-1] else branches.perhaps(run, item))
+        return Exit.NORMAL
+
+    exact = loops.each_once(run, _items(run, call, 1), body)
+    return containers.iterator(run, tuple(kept), exact and None not in answers, call.site)
+
+
+def _sum(run: Run, call: Call) -> Value:
+    values = (*_items(run, call).values, *call.values[1:])
+    if any(type(value) is Sequence for value in values):
+        joined = tuple(item for value in values for item in containers.items(run, value, call.site).values)
+        return Sequence("list", joined, False, run.clock)
+    nodes = graph.operands(run, values)
+    if not nodes:
+        return Unknown()
+    numbers = all(node.kind is Kind.NUMBER for node in nodes)
+    return graph.derive(run, "add", nodes, call.site, Kind.NUMBER if numbers else Kind.TENSOR)
+
+
+def _reduce(run: Run, call: Call) -> Value:
+    function, values = call.get(0) or Unknown(), [*call.args[2:], *_items(run, call, 1).values]
+    result = values[0] if values else Unknown()
+    for value in values[1:] or values:
+        result = calls.call(run, function, call.having(result, value))
+    return result
+
+
+def _extreme(run: Run, call: Call) -> Value:
+    values = _items(run, call).values if len(call.args) == 1 else tuple(call.args)
+    if any(type(value) is Tensor for value in values):
+        return graph.derive(run, "op", graph.operands(run, values), call.site, Kind.MAYBE)
+    return Unknown() if any(type(value) is Const for value in values) else branches.join(run, values)
+
+
+def _collection(kind: str) -> Handler:
+    def make(run: Run, call: Call) -> Value:
+        made = containers.copy(run, kind, call.get(0) or NONE, call.site)
+        if kind == "deque":
+            containers.thin(run, made)
+        return made
+
+    return make
+
+
+def _reordered(run: Run, call: Call) -> Value:
+    return Sequence("list", _items(run, call).values, False, run.clock)
+
+
+def _reversed(run: Run, call: Call) -> Value:
+    found = _items(run, call)
+    return Sequence("list", found.values[::-1], found.exact, run.clock)
+
+
+def _some(run: Run, call: Call) -> Value:
+    found = containers.items(run, call.get(0) or NONE, call.site)
+    return Sequence("list", tuple(branches.perhaps(run, value) for value in found.values), False, run.clock)
+
+
+def _endless(run: Run, call: Call) -> Value:
+    found = containers.items(run, call.get(0) or NONE, call.site)
+    return Sequence("list", found.values, False, run.clock)
+
+
+def _chain(run: Run, call: Call) -> Value:
+    parts = [containers.consume(run, value, call.site) for value in call.args]
+    values = tuple(value for part in parts for value in part.values)
+    return containers.iterator(run, values, all(part.exact for part in parts) and not call.loose, call.site)
+
+
+def _from_iterable(run: Run, call: Call) -> Value:
+    found = _items(run, call)
+    return _chain(run, Call(list(found.values), {}, call.site, not found.exact))
+
+
+def _next(run: Run, call: Call) -> Value:
+    found = containers.items(run, call.get(0) or NONE, call.site)
+    return _anew(run, branches.join(run, (*found.values, *call.args[1:])))
+
+
+def _anew(run: Run, value: Value) -> Value:
+    return Unknown(value.live, value.root, value.holds) if type(value) is Unknown and value.root else value
+
+
+def _quantifier(decisive: bool) -> Handler:
+    def decide(run: Run, call: Call) -> Value:
+        found = _items(run, call)
+        answers = [branches.truth(run, value) for value in found.values]
+        if not found.exact or (None in answers and decisive not in answers):
+            return Unknown()
+        return Const(decisive if decisive in answers else not decisive)
+
+    return decide
+
+
+def _operator(symbol: str) -> Handler:
+    return lambda run, call: operators.binary(run, symbol, call.get(0) or NONE, call.get(1) or NONE, call.site)
+
+
+HANDLERS: dict[str, Handler] = {
+    "all": _quantifier(False),
+    "any": _quantifier(True),
+    "enumerate": _enumerate,
+    "filter": _filter,
+    "frozenset": _collection("set"),
+    "iter": _endless,
+    "len": _len,
+    "list": _collection("list"),
+    "map": _map,
+    "max": _extreme,
+    "min": _extreme,
+    "next": _next,
+    "range": _range,
+    "reversed": _reversed,
+    "set": _collection("set"),
+    "sorted": _reordered,
+    "sum": _sum,
+    "tuple": _collection("tuple"),
+    "zip": _zip,
+    "collections.deque": _collection("deque"),
+    "functools.reduce": _reduce,
+    "itertools.chain": _chain,
+    "itertools.chain.from_iterable": _from_iterable,
+    "itertools.count": lambda run, call: Sequence("range", (Unknown(),), False, run.clock),
+    "itertools.cycle": _endless,
+    "itertools.islice": _some,
+    "itertools.zip_longest": _zip,
+    "operator.add": _operator("+"),
+    "operator.mul": _operator("*"),
+    "random.sample": _some,
+}

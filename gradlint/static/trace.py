@@ -1,0 +1,158 @@
+"""What a run of the interpreter found out. The checks read this, and never the syntax tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gradlint.source import ir
+from gradlint.static.values import Cut, Instance, Iteration, Leaf, Optimizer, Site, Store, Tensor, Unknown
+
+# The undecided branches that an event lies in, outermost first, each as the time at which its arm began.
+Path = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Sink:
+    """Something is differentiated; or, unless `certain`, it is returned to a caller who may do so."""
+
+    loss: Tensor
+    site: Site
+    time: int
+    path: Path
+    loops: tuple[Iteration, ...]
+    certain: bool = True
+    inputs: int | None = None  # the trainables asked for, if not all
+    accumulates: bool = True  # it fills `.grad`, as `autograd.grad` does not
+    retains: bool = False
+
+    @property
+    def feeds(self) -> int:
+        return self.loss.live if self.inputs is None else self.loss.live & self.inputs
+
+
+@dataclass(eq=False)
+class Step:
+    """An optimizer's step or, without one, an update by hand."""
+
+    optimizer: Optimizer | None
+    leaves: int
+    site: Site
+    time: int
+    path: Path
+    last_unseen: int = 0  # when gradients may last have been filled in some other way
+    of_many: bool = False  # the optimizer stands for several, each with a model of its own
+
+
+@dataclass(eq=False)
+class Clear:
+    """`zero_grad()`."""
+
+    leaves: int
+    site: Site
+    time: int
+    path: Path
+    by: Optimizer | Unknown | None = None
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        return self.by.optimizer if isinstance(self.by, Unknown) else self.by
+
+
+Event = Sink | Step | Clear
+
+
+class Kept(NamedTuple):
+    """A tensor that is not a leaf, put where a parameter belongs."""
+
+    tensor: Tensor
+    name: str
+    owner: Instance | None  # None for an optimizer
+    site: Site
+
+
+class Spent(NamedTuple):
+    """An iterator of parameters that was used up before an optimizer got it."""
+
+    leaves: int
+    made: Site | None
+    optimizer: Optimizer
+
+
+class Replacement(NamedTuple):
+    old: int
+    new: int
+    site: Site
+    time: int
+
+
+class Overwrite(NamedTuple):
+    old: Tensor
+    site: Site
+    time: int
+    path: Path
+
+
+class Dropped(NamedTuple):
+    """A statement whose only result is thrown away."""
+
+    tensor: Tensor
+    site: Site
+    function: str | None  # the autograd.Function, if it is one
+
+
+@dataclass(eq=False)
+class Trace:
+    whole_program: bool  # it began at the top of a script, so that no caller is unseen
+    complete: bool = True  # it was not cut short
+    leaves: list[Leaf] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)
+    modules: list[Instance] = field(default_factory=list)
+    optimizers: list[Optimizer] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    sinks: list[Sink] = field(default_factory=list)
+    escaped: int = 0  # trainables that unseen code may train
+    scored: int = 0  # the cuts whose results are given to `log_prob`
+    set_by_hand: int = 0  # trainables whose `.grad` is assigned
+    refilled: int = 0  # those written in place, after `__init__`, in a way that only a non-leaf allows
+    kept: list[Kept] = field(default_factory=list)
+    spent: list[Spent] = field(default_factory=list)
+    replacements: list[Replacement] = field(default_factory=list)
+    overwrites: list[Overwrite] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    lost_writes: list[Site] = field(default_factory=list)  # `model.state_dict()[key] = value`
+    losses: list[Tensor] = field(default_factory=list)  # results of loss functions
+    asked: list[Tensor] = field(default_factory=list)  # tensors that are no leaves, but whose `.grad` is read
+    retained: set[Tensor] = field(default_factory=set)  # those on which `retain_grad` is called
+    unread: list[tuple[Tensor, Site]] = field(default_factory=list)  # losses whose variable is set again before any use
+    late_uses: list[Tensor] = field(default_factory=list)  # operations on a tensor from before a step
+    forced: list[Tensor] = field(default_factory=list)  # tensors on which requires_grad was set
+    stored: dict[Site, int] = field(default_factory=dict)  # when each statement last stored a tensor with a graph
+    attributes: list[tuple[Tensor, Store]] = field(default_factory=list)  # such tensors, stored on objects
+    forks: dict[int, int] = field(default_factory=dict)  # for each arm, the branching that it belongs to
+    skips: dict[int, int] = field(default_factory=dict)  # for an arm that left early, until when it skips
+    executed: set[ir.Function] = field(default_factory=set)
+    built: int = 0  # when the subject's `__init__` ended
+    judged_until: int = 0  # from then on, the subject's other methods ran in no true order
+    reassigned: set[object] = field(default_factory=set)  # the attributes that those methods set
+    subject: Instance | None = None  # the object under analysis, where there is no script
+    exposed: int = 0  # trainables on which the results of the subject's other methods depend
+
+    @property
+    def size(self) -> int:
+        return len(self.leaves) + len(self.modules) + len(self.optimizers) + len(self.events) + len(self.cuts)
+
+    def members(self, mask: int) -> Iterator[Leaf]:
+        """The trainables in a set, oldest first."""
+        return (self.leaves[index - 1] for index in _indices(mask & ~1))
+
+    def cuts_in(self, mask: int) -> Iterator[Cut]:
+        return (self.cuts[index - 2] for index in _indices(mask & ~3))
+
+
+def _indices(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest

@@ -1,0 +1,1 @@
+"""Training a model that has no script, for a few steps."""

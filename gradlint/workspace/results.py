@@ -1,0 +1,46 @@
+"""What the analysis of one file gives, and how the results of many files combine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gradlint.record.finding import Finding
+from gradlint.source.project import Query
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A finding. One made without a script is dropped if scripts have cleared all the places of one of its `doubts`."""
+
+    finding: Finding
+    doubts: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    claims: tuple[Claim, ...]
+    cleared: frozenset[str]  # cuts that did no harm, and trainables that trained
+    digests: dict[str, str]  # of the files that were read
+    imports: dict[Query, str | None]  # where each import led
+
+
+def combine(results: Iterable[Result]) -> list[Finding]:
+    """One finding for each line, whichever files led to it, and in whatever order they came."""
+    claims: list[Claim] = []
+    cleared: set[str] = set()
+    for result in results:
+        claims += result.claims
+        cleared |= result.cleared
+    standing = [claim for claim in claims if not any(cleared.issuperset(places) for places in claim.doubts)]
+    standing.sort(key=_rank)
+    best: dict[object, Finding] = {}
+    for claim in standing:
+        best.setdefault(claim.finding.location.order[:3], claim.finding)
+    return sorted(best.values(), key=lambda finding: finding.location.order)
+
+
+def _rank(claim: Claim) -> tuple[object, ...]:
+    finding = claim.finding
+    related = [each.location.order for each in finding.related]
+    return finding.severity != "error", bool(claim.doubts), finding.location.order, finding.message, related
