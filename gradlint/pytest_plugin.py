@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from gradlint.commands.watch import Run
+    from gradlint.commands.watch import Watch
 
 _WATCHER = "gradlint-watcher"
 
@@ -53,7 +53,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.fixture
-def grad_probe(request: pytest.FixtureRequest) -> Run:
+def grad_probe(request: pytest.FixtureRequest) -> Watch:
     """Watches the test. `grad_probe.report` is gradlint's report on the backward passes so far."""
     from gradlint.commands.pytest_watch import start
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from gradlint.child import compilers, crashes, devices
 from gradlint.child.stopping import StopRule
 from gradlint.launch import processes
-from gradlint.launch.session import Crash, Job, Result, Session
+from gradlint.launch.session import Crash, Job, ProcessResult, Session
 from gradlint.observe.code.frames import is_user_file
 from gradlint.record.finding import Stopped
 from gradlint.record.observation import Progress
@@ -64,7 +64,7 @@ class Watcher:
         """From now on gradlint waits for this process's result, and can ask for it."""
         if not self._announced:
             self._announced = True
-            self.session.post(Result(self._pid, self._main, _rank()))
+            self.session.post(ProcessResult(self._pid, self._main, _rank()))
             # Not a `threading.Thread`, which the script could see and wait for.
             _thread.start_new_thread(self._listen, ())
 
@@ -189,7 +189,7 @@ class Watcher:
             return None
         return crashes.describe(error, devices.advice(error, self.job.device, self._emulation is not None))
 
-    def _result(self, error: BaseException | None = None, complete: bool = False) -> Result:
+    def _result(self, error: BaseException | None = None, complete: bool = False) -> ProcessResult:
         observation, failure = None, None
         try:
             if self.observer is not None:
@@ -197,7 +197,7 @@ class Watcher:
         except Exception as fault:
             failure = _bug(fault)
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-        return Result(
+        return ProcessResult(
             self._pid,
             self._main,
             _rank(),

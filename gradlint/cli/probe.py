@@ -85,7 +85,7 @@ def probe(settings: Settings, output: Output, **request: Any) -> None:
     from gradlint.commands import probe
 
     on_terminal = is_terminal(sys.stderr) and Ranks.from_environment().reports
-    report = probe.probe(probe.Request(**request), settings)
+    report = probe.probe(probe.ProbeRequest(**request), settings)
     if on_terminal:
         # The script may have been stopped in the middle of a progress bar that had hidden the cursor.
         write(sys.stderr, "\x1b[0m\x1b[?25h\n")

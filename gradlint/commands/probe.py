@@ -6,18 +6,18 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from gradlint.commands.probe_request import Request, interpreter, job_for
-from gradlint.launch.launcher import Run
+from gradlint.commands.probe_request import ProbeRequest, interpreter, job_for
+from gradlint.launch.launcher import Launch
 from gradlint.launch.ranks import Ranks
 from gradlint.record.finding import Probe, Report
 from gradlint.settings.config import Settings, UsageError
 from gradlint.settings.finishing import finish
 from gradlint.source.text import Unreadable, decode, read_bytes
 
-__all__ = ["Request", "probe"]
+__all__ = ["ProbeRequest", "probe"]
 
 
-def probe(request: Request, settings: Settings) -> Report | None:
+def probe(request: ProbeRequest, settings: Settings) -> Report | None:
     """The finished report, or None on a rank that leaves it to another. Raises UsageError."""
     if os.name != "posix":
         raise UsageError("the probe runs on Linux and macOS; on Windows, use WSL")
@@ -42,7 +42,7 @@ def probe(request: Request, settings: Settings) -> Report | None:
         job = replace(job, text=source.text, written=source.written, cells=[list(cell) for cell in source.cells])
 
     try:
-        run = Run(job, python, request.timeout, ranks)
+        run = Launch(job, python, request.timeout, ranks)
     except OSError as error:
         raise UsageError(f"cannot start the script: {error.filename or python}: {error.strerror or error}") from error
     with run:

@@ -6,11 +6,11 @@ import signal
 import sys
 from dataclasses import replace
 
-from gradlint.commands.probe_request import Request
+from gradlint.commands.probe_request import ProbeRequest
 from gradlint.diagnose.merge import combine, merge
 from gradlint.launch.launcher import Outcome
 from gradlint.launch.ranks import Ranks
-from gradlint.launch.session import Crash, Job, Result
+from gradlint.launch.session import Crash, Job, ProcessResult
 from gradlint.record.catalog import UNREADABLE
 from gradlint.record.finding import Location, Probe, Report, Stopped
 from gradlint.record.observation import Observation
@@ -21,7 +21,7 @@ from gradlint.source.text import Unreadable
 _MAGICS_SKIPPED = "The probe skips `!` lines, and magics other than %cd, %env and %run."
 
 
-def witnesses(outcome: Outcome) -> list[Result]:
+def witnesses(outcome: Outcome) -> list[ProcessResult]:
     """A launcher that only starts its ranks, or a DataLoader worker, may build the model and never train it."""
     trained = [
         result
@@ -31,7 +31,7 @@ def witnesses(outcome: Outcome) -> list[Result]:
     return trained or [result for result in outcome.results if result.main][:1]
 
 
-def judge(request: Request, job: Job, outcome: Outcome, static: Report, ranks: Ranks) -> Report:
+def judge(request: ProbeRequest, job: Job, outcome: Outcome, static: Report, ranks: Ranks) -> Report:
     """The report, not yet finished."""
     observations = [Observation.from_json(result.observation) for result in witnesses(outcome) if result.observation]
     whole = combine(observations) if len(observations) > 1 else observations[0] if observations else Observation()
@@ -91,7 +91,7 @@ def _crash(outcome: Outcome) -> Crash | None:
     return next((crash for main, crash in crashes if not main and crash.path), crashes[0][1] if crashes else None)
 
 
-def _crash_message(request: Request, job: Job, outcome: Outcome, crash: Crash | None) -> str:
+def _crash_message(request: ProbeRequest, job: Job, outcome: Outcome, crash: Crash | None) -> str:
     name = request.target
     if crash is not None:
         where = f" at {_place(job, crash.path, crash.line)}" if crash.path else ""
@@ -109,7 +109,7 @@ def _crash_message(request: Request, job: Job, outcome: Outcome, crash: Crash | 
     return f"{name} was killed by signal {-status} ({signal.strsignal(-status)}){advice}"
 
 
-def _nothing_seen(request: Request, job: Job, outcome: Outcome, stopped: Stopped) -> str:
+def _nothing_seen(request: ProbeRequest, job: Job, outcome: Outcome, stopped: Stopped) -> str:
     name = request.target
     if stopped == "timeout":
         return (

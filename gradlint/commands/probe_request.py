@@ -23,7 +23,7 @@ _LAUNCHERS = {
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeRequest:
     target: str
     arguments: tuple[str, ...] = ()
     module: bool = False
@@ -38,7 +38,7 @@ class Request:
     graph: Path | None = None
 
 
-def job_for(request: Request, settings: Settings) -> Job:
+def job_for(request: ProbeRequest, settings: Settings) -> Job:
     """Raises UsageError."""
     target = request.target
     job = Job(

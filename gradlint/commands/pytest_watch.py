@@ -14,15 +14,15 @@ from gradlint.settings.config import UsageError
 from gradlint.settings.selection import suggestion
 
 if TYPE_CHECKING:
-    from gradlint.commands.watch import Run
+    from gradlint.commands.watch import Watch
     from gradlint.record.finding import Report
 
 _OPTIONS = ("allow", "ignore", "enabled")
 _NO_BACKWARD = "this test is marked `gradlint`, but it never called backward() or autograd.grad()"
-_RUN = pytest.StashKey["Run"]()
+_RUN = pytest.StashKey["Watch"]()
 
 
-def start(item: pytest.Item) -> Run:
+def start(item: pytest.Item) -> Watch:
     """The run that watches `item`, from the first call until the end of the test."""
     if _RUN not in item.stash:
         if find_spec("torch") is None:

@@ -18,7 +18,7 @@ NO_BACKWARD = "no backward pass seen: the watched code called neither backward()
 Names = str | Sequence[str] | None
 
 
-def watch(*, allow: Names = None, ignore: Names = None, select: Names = None, show_cuts: bool = False) -> Run:
+def watch(*, allow: Names = None, ignore: Names = None, select: Names = None, show_cuts: bool = False) -> Watch:
     """Watches the training code in a `with` block. `run.report` says what does not learn, and why.
 
     `allow`, `ignore` and `select` mean what the flags mean, and `show_cuts` lists the intended cuts as well.
@@ -26,10 +26,10 @@ def watch(*, allow: Names = None, ignore: Names = None, select: Names = None, sh
     """
     lists = {"allow": allow, "ignore": ignore, "select": select}
     flags = {name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value}
-    return Run(load_settings(None, config=(), isolated=False, **flags), show_cuts)
+    return Watch(load_settings(None, config=(), isolated=False, **flags), show_cuts)
 
 
-class Run:
+class Watch:
     def __init__(self, settings: Settings, show_cuts: bool) -> None:
         self._settings, self._show_cuts = settings, show_cuts
         self.observer = Observer(allow=settings.allow)
@@ -37,13 +37,13 @@ class Run:
         self._error: BaseException | None = None
         self._final: Report | None = None
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> Watch:
         return self.start()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.stop(error)
 
-    def start(self) -> Run:
+    def start(self) -> Watch:
         """For a watch that spans notebook cells. `stop` ends it."""
         if self._started:
             raise RuntimeError("a watch runs only once; call gradlint.watch() again")

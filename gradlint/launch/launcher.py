@@ -17,7 +17,7 @@ import gradlint
 from gradlint.child.write_guard.journal import Changes, settle
 from gradlint.launch import processes
 from gradlint.launch.ranks import Ranks
-from gradlint.launch.session import JOB_VARIABLE, Job, Result, Session
+from gradlint.launch.session import JOB_VARIABLE, Job, ProcessResult, Session
 from gradlint.record.finding import Stopped
 
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(gradlint.__file__)), "child", "startup")
@@ -29,14 +29,14 @@ _TIME_TO_EXIT = 10.0  # for Python's own shutdown, once the script has finished
 
 @dataclass(frozen=True)
 class Outcome:
-    results: list[Result]
+    results: list[ProcessResult]
     stop: Stopped | None  # why the processes were asked to stop, if they were
     statuses: list[int]  # for each rank, the exit status of its script; negative for a signal, 0 if gradlint ended it
     changes: Changes
     old_python: str | None = None  # the interpreter's version, where it is too old to start the job
 
 
-class Run:
+class Launch:
     """A context manager. The script runs, and its time counts, while the body of the `with` does other work."""
 
     def __init__(self, job: Job, python: str, timeout: float, ranks: Ranks) -> None:
@@ -66,7 +66,7 @@ class Run:
             stack.callback(self._abandon)
             self._undo = stack.pop_all()
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> Launch:
         return self
 
     def __exit__(self, *exception: object) -> None:

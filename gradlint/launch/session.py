@@ -55,7 +55,7 @@ class Crash:
 
 
 @dataclass(frozen=True)
-class Result:
+class ProcessResult:
     """What one process has to tell."""
 
     pid: int
@@ -105,18 +105,18 @@ class Session:
     def stop_reason(self) -> Stopped | None:
         return cast("Stopped | None", self.read("stop"))
 
-    def post(self, result: Result) -> None:
+    def post(self, result: ProcessResult) -> None:
         self.write(f"{'final' if result.final else 'interim'}-{result.pid}", asdict(result))
 
     def pids(self, kind: Literal["interim", "final"]) -> set[int]:
         return {int(name.partition("-")[2]) for name in self.names(f"{kind}-")}
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[ProcessResult]:
         """The last word of each process, by rank."""
         results = []
         for pid in self.pids("interim") | self.pids("final"):
             data = self.read(f"final-{pid}") or self.read(f"interim-{pid}")
-            results.append(Result(**data | {"crash": data["crash"] and Crash(**data["crash"])}))
+            results.append(ProcessResult(**data | {"crash": data["crash"] and Crash(**data["crash"])}))
         return sorted(results, key=lambda result: (result.rank, not result.main, result.pid))
 
     def _draft(self, data: object) -> str:

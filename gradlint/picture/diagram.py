@@ -39,7 +39,7 @@ class Loss:
 
 
 @dataclass(eq=False)
-class Cut:
+class DrawnCut:
     label: str
     blamed: bool
     inputs: list[Leaf | Operation] = field(default_factory=list)
@@ -51,7 +51,7 @@ class Diagram:
     leaves: list[Leaf] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
-    cuts: list[Cut] = field(default_factory=list)
+    cuts: list[DrawnCut] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
 
@@ -80,7 +80,7 @@ class _Builder:
         self._rows = {row.name: row for row in (report.probe.parameters if report.probe else ())}
         self._leaves: dict[str, Leaf] = {}
         self._nodes: dict[int, Leaf | Operation] = {}
-        self._cuts: dict[Finding | str, Cut] = {}
+        self._cuts: dict[Finding | str, DrawnCut] = {}
 
     def add_graph(self, graph: dict[str, Any]) -> None:
         nodes = self._nodes
@@ -113,7 +113,7 @@ class _Builder:
         for finding in self._findings:
             # What leaves torch as a float or an array may have a line, but no node, to show for it.
             if finding.rule.startswith(("GRD1", "GRD30")) and finding.severity == "error":
-                self._cuts.setdefault(finding, Cut(_label(finding), True, [], [*self.diagram.losses[:1]]))
+                self._cuts.setdefault(finding, DrawnCut(_label(finding), True, [], [*self.diagram.losses[:1]]))
             # Nor is there a graph under no_grad, or more than one pass through the line on record.
             if cut := self._cuts.get(finding):
                 shown = behind(cut.inputs)
@@ -125,13 +125,13 @@ class _Builder:
         if left_out := len(intended[MOST_INTENDED_CUTS:]):
             self.diagram.remarks.append(f"cuts that no finding blames: {left_out} more, which --show-cuts lists")
 
-    def _cut(self, at: Location, operation: str) -> Cut:
+    def _cut(self, at: Location, operation: str) -> DrawnCut:
         for finding in self._findings:
             blamed = finding.location
             if (blamed.path, blamed.cell) == (at.path, at.cell) and blamed.line <= at.line <= blamed.end_line:
-                return self._cuts.setdefault(finding, Cut(_label(finding, operation), True))
+                return self._cuts.setdefault(finding, DrawnCut(_label(finding, operation), True))
         label = f"{operation}\n{place(at, column=False)}"
-        return self._cuts.setdefault(label, Cut(label, False))
+        return self._cuts.setdefault(label, DrawnCut(label, False))
 
     def _leaf(self, name: str, shape: tuple[int, ...] = ()) -> Leaf:
         if name and name in self._leaves:

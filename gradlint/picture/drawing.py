@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from gradlint.picture.collapse import pattern
-from gradlint.picture.diagram import Cut, Diagram, Leaf, Loss, Operation
+from gradlint.picture.diagram import Diagram, DrawnCut, Leaf, Loss, Operation
 
 SIGNATURE = "Drawn by gradlint"
 RED, GREY = "#c62828", "#757575"
@@ -74,7 +74,7 @@ def draw(diagram: Diagram) -> str:
     return _renumbered(dot.source)
 
 
-def _draw_cut(dot: Any, cut: Cut, joint: str, names: dict[object, str]) -> None:
+def _draw_cut(dot: Any, cut: DrawnCut, joint: str, names: dict[object, str]) -> None:
     colour = RED if cut.blamed else GREY
     style = {"style": "dashed", "color": colour, "fontcolor": colour, "penwidth": "2" if cut.blamed else "1"}
     sources, entries = ([*dict.fromkeys(names[one] for one in side)] for side in (cut.inputs, cut.entries))

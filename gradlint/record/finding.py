@@ -92,7 +92,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Cut:
+class ListedCut:
     """A cut that the run saw and no finding blames, for `--show-cuts`."""
 
     location: Location
@@ -106,7 +106,7 @@ class Probe:
     steps: int
     stopped: Stopped
     parameters: tuple[Parameter, ...] = ()
-    cuts: tuple[Cut, ...] = ()
+    cuts: tuple[ListedCut, ...] = ()
     diverted: tuple[str, ...] = ()  # files that the script would have overwritten, renamed or deleted
     created: tuple[str, ...] = ()  # files that the script made and that are still there
     notices: tuple[str, ...] = ()  # anything else to tell, a sentence each

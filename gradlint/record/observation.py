@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
-from gradlint.record.finding import Cut, Finding, Location, Parameter, Related, Skipped
+from gradlint.record.finding import Finding, ListedCut, Location, Parameter, Related, Skipped
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Trainable:
+class SeenTrainable:
     """What the merge needs to know of one row of the table, beyond its status."""
 
     name: str
@@ -43,13 +43,13 @@ class Sighting:
 class Observation:
     findings: tuple[Finding, ...] = ()
     parameters: tuple[Parameter, ...] = ()
-    cuts: tuple[Cut, ...] = ()  # those that no finding blames
+    cuts: tuple[ListedCut, ...] = ()  # those that no finding blames
     steps: int = 0  # of the busiest optimizer, or backward passes where none stepped
     backward_passes: int = 0
     crash_explained: bool = False
     notices: tuple[str, ...] = ()
     device: str = "cpu"  # where the trainables are, as torch itself names it
-    trainables: tuple[Trainable, ...] = ()
+    trainables: tuple[SeenTrainable, ...] = ()
     sightings: tuple[Sighting, ...] = ()
     ran: tuple[Location, ...] = ()  # the user's expressions that were seen at work on tensors
     complete: bool = False  # the code ran to its end
@@ -71,12 +71,13 @@ class Observation:
                 "findings": tuple(map(_finding, data["findings"])),
                 "parameters": tuple(map(_parameter, data["parameters"])),
                 "cuts": tuple(
-                    Cut(Location(**cut["location"]), cut["operation"], tuple(cut["sources"])) for cut in data["cuts"]
+                    ListedCut(Location(**cut["location"]), cut["operation"], tuple(cut["sources"]))
+                    for cut in data["cuts"]
                 ),
                 "ran": tuple(Location(**place) for place in data["ran"]),
                 "skipped": tuple(Skipped(**row | {"location": Location(**row["location"])}) for row in data["skipped"]),
                 "notices": tuple(data["notices"]),
-                "trainables": tuple(Trainable(**row | {"places": _places(row)}) for row in data["trainables"]),
+                "trainables": tuple(SeenTrainable(**row | {"places": _places(row)}) for row in data["trainables"]),
                 "sightings": tuple(
                     Sighting(**row | {"places": _places(row), "sources": tuple(row["sources"])})
                     for row in data["sightings"]

@@ -25,7 +25,7 @@ Query = tuple[str, str, int, str]
 
 
 @dataclass(eq=False)
-class File:
+class LoweredFile:
     source: Source
     module: ir.Module
     bindings: dict[str, list[ir.Stmt]] = field(default_factory=dict)  # the top-level statements that bind each name
@@ -47,7 +47,7 @@ class Project:
         self._most_kept = max(_KEPT_CHARACTERS - processes * _COST_OF_A_PROCESS, _KEPT_CHARACTERS // 2) // processes
         self.read: set[str] = set()
         self.asked: dict[Query, str | None] = {}
-        self._files: OrderedDict[str, File | Unreadable] = OrderedDict()
+        self._files: OrderedDict[str, LoweredFile | Unreadable] = OrderedDict()
         self._kept = 0
         self._digests: dict[str, str] = {}
         self._listings: dict[str, frozenset[str]] = {}
@@ -66,19 +66,19 @@ class Project:
                 self._digests[path] = ""
         return self._digests[path]
 
-    def load(self, path: str) -> File | Unreadable:
+    def load(self, path: str) -> LoweredFile | Unreadable:
         self.read.add(path)
         if path in self._files:
             self._files.move_to_end(path)
             return self._files[path]
         try:
-            loaded: File | Unreadable = self._lower(path)
+            loaded: LoweredFile | Unreadable = self._lower(path)
         except Unreadable as error:
             loaded = Unreadable(error.reason, error.location)
         self._files[path] = loaded
         return loaded
 
-    def _lower(self, path: str) -> File:
+    def _lower(self, path: str) -> LoweredFile:
         # libcst takes longer to import than a cached run takes in all.
         from gradlint.source.lower import lower
         from gradlint.source.parse import parse
@@ -86,7 +86,7 @@ class Project:
         data = self.data(path)
         self._digests[path] = _digest(data)
         source = decode(path, data)
-        file = File(source, lower(parse(source), source.text))
+        file = LoweredFile(source, lower(parse(source), source.text))
         for name, statement in bindings(file.module.body):
             file.bindings.setdefault(name, []).append(statement)
         file.unconditional = frozenset(file.module.body)
@@ -98,7 +98,7 @@ class Project:
         self.read, self.asked = set(), {}
         while self._kept > self._most_kept:
             _, dropped = self._files.popitem(last=False)
-            self._kept -= len(dropped.source.text) if isinstance(dropped, File) else 0
+            self._kept -= len(dropped.source.text) if isinstance(dropped, LoweredFile) else 0
 
     def find(self, script: str, importer: str, level: int, name: str) -> str | None:
         """The file that an import means, or the folder if it is a namespace package."""

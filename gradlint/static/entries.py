@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gradlint.record.facts import FRAMEWORKS
 from gradlint.source import ir
-from gradlint.source.project import File, Project
+from gradlint.source.project import LoweredFile, Project
 from gradlint.static import calls, classes, contents, graph, modules, opaque, scopes, statements, training
 from gradlint.static.run import Frame, OutOfFuel, Run
 from gradlint.static.trace import Trace
@@ -29,7 +29,7 @@ _CUTS = frozenset(
 
 @dataclass(frozen=True)
 class Entry:
-    file: File
+    file: LoweredFile
     node: ir.Class | ir.Function | None  # None for the top level
 
     @property
@@ -59,7 +59,7 @@ class Entry:
         return run.trace
 
 
-def entries(file: File) -> Iterator[Entry]:
+def entries(file: LoweredFile) -> Iterator[Entry]:
     if _is_script(file):
         yield Entry(file, None)
     for bound in file.bindings.values():
@@ -68,7 +68,7 @@ def entries(file: File) -> Iterator[Entry]:
             yield Entry(file, node)
 
 
-def _is_script(file: File) -> bool:
+def _is_script(file: LoweredFile) -> bool:
     """Whether the top level may train, rather than only define things."""
     words = file.module.words
     if _TRAINING.search(" ".join(words)):

@@ -12,7 +12,7 @@ from gradlint.record.cut_kinds import (
     CutKind,
 )
 from gradlint.source import ir
-from gradlint.source.project import File, Project
+from gradlint.source.project import LoweredFile, Project
 from gradlint.static.trace import Path, Trace
 from gradlint.static.values import (
     MISSING,
@@ -92,7 +92,7 @@ class Region:
 class Run:
     """A `thorough` run goes round each loop more than once. A quick one only finds what to look at again."""
 
-    def __init__(self, project: Project, file: File, *, whole_program: bool, thorough: bool, fuel: int) -> None:
+    def __init__(self, project: Project, file: LoweredFile, *, whole_program: bool, thorough: bool, fuel: int) -> None:
         self.project = project
         self.file = file
         self.thorough = thorough

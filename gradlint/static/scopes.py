@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 
 from gradlint.source import ir
-from gradlint.source.project import File
+from gradlint.source.project import LoweredFile
 from gradlint.static import branches, classes, statements
 from gradlint.static.run import Run
 from gradlint.static.values import (
@@ -65,7 +65,7 @@ def _own(run: Run, scope: Scope, name: str) -> Value | None:
     return value
 
 
-def module_scope(run: Run, file: File) -> Scope:
+def module_scope(run: Run, file: LoweredFile) -> Scope:
     if file.path not in run.scopes:
         scope = run.scopes[file.path] = Scope(file, None, 0)
         scope.lazy = True
@@ -108,14 +108,14 @@ def resolve(run: Run, deferred: Deferred) -> Value:
     return deferred.value
 
 
-def _module(run: Run, statement: ir.Import, importer: File) -> Value:
+def _module(run: Run, statement: ir.Import, importer: LoweredFile) -> Value:
     path = run.project.find(run.file.path, importer.path, statement.level, statement.module)
     if path is not None:
         return Package(path)
     return Unknown() if statement.level else External(statement.module)
 
 
-def _imported(run: Run, statement: ir.Import, importer: File) -> Value:
+def _imported(run: Run, statement: ir.Import, importer: LoweredFile) -> Value:
     module = _module(run, statement, importer)
     if statement.member is None:
         return module
@@ -128,7 +128,7 @@ def _imported(run: Run, statement: ir.Import, importer: File) -> Value:
 
 def scope_of(run: Run, package: Package) -> Scope | None:
     file = run.project.load(package.path) if package.path.endswith(".py") else None
-    return module_scope(run, file) if isinstance(file, File) else None
+    return module_scope(run, file) if isinstance(file, LoweredFile) else None
 
 
 def _submodule(run: Run, package: Package, name: str) -> Value | None:

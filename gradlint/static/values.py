@@ -14,7 +14,7 @@ from gradlint.record.cut_kinds import (
     CutKind,
 )
 from gradlint.source import ir
-from gradlint.source.project import File
+from gradlint.source.project import LoweredFile
 
 # The lowest bit of `live`: an argument of the code under analysis, which may or may not have a graph.
 OUTSIDE = 1
@@ -29,7 +29,7 @@ STATE_DICT = "state_dict()"
 
 
 class Site(NamedTuple):
-    file: File
+    file: LoweredFile
     start: int
     end: int
 
@@ -245,7 +245,7 @@ class Scope(Mutable):
 
     __slots__ = ("file", "lazy", "outer", "parent", "stars")
 
-    def __init__(self, file: File, parent: Scope | None, born: int) -> None:
+    def __init__(self, file: LoweredFile, parent: Scope | None, born: int) -> None:
         self.born = born
         self.slots = {}
         self.file = file

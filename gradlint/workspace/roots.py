@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from gradlint.record.finding import Finding, Location
 from gradlint.source import ir
-from gradlint.source.project import File, Project
+from gradlint.source.project import LoweredFile, Project
 from gradlint.source.text import Unreadable
 from gradlint.static.checks import diagnose
 from gradlint.static.checks.diagnosis import Diagnosis
@@ -37,7 +37,7 @@ class _Analysis:
     cleared: set[str] = field(default_factory=set)
     trained: set[ir.Function] = field(default_factory=set)  # what a script ran, with nothing unseen
 
-    def run(self, file: File) -> None:
+    def run(self, file: LoweredFile) -> None:
         for entry in entries(file):
             if not entry.is_covered_by(self.trained):
                 try:

@@ -17,7 +17,7 @@ from torch import nn
 from gradlint.observe.sketch import GraphRecorder
 from gradlint.picture import check_destination, write_picture
 from gradlint.picture.collapse import MOST_BOXES, collapse
-from gradlint.picture.diagram import Cut, Diagram, Leaf, Loss, Operation, behind
+from gradlint.picture.diagram import Diagram, DrawnCut, Leaf, Loss, Operation, behind
 from gradlint.record.finding import Finding, Location, Parameter, Probe, Report
 
 needs_dot = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
@@ -112,7 +112,7 @@ def test_bad_destinations_are_refused_before_the_run(monkeypatch):
 def test_a_row_of_victims_becomes_one_box():
     victims = [Leaf([f"encoder.{index}.w"], (), "starved") for index in range(9)]
     loss = Loss("loss", (), [])
-    small = collapse(Diagram(victims, [], [loss], [Cut("no_grad", True, victims, [loss])]))
+    small = collapse(Diagram(victims, [], [loss], [DrawnCut("no_grad", True, victims, [loss])]))
     assert [len(leaf.names) for leaf in small.leaves] == [9]
     assert small.cuts[0].inputs == small.leaves
 
@@ -133,7 +133,7 @@ def test_collapsing_keeps_what_reaches_the_loss_and_what_does_not(seed):
 
     live, dead = chain("head", "trains"), chain("encoder", "starved")
     leaves, operations = ([one for one in live + dead if isinstance(one, kind)] for kind in (Leaf, Operation))
-    cut = Cut("detach", True, [dead[-1]], [chance.choice(live[-200:])])
+    cut = DrawnCut("detach", True, [dead[-1]], [chance.choice(live[-200:])])
     small = collapse(Diagram(leaves, operations, [Loss("loss", (), [live[-1]])], [cut]))
 
     assert len(small.leaves) + len(small.operations) < MOST_BOXES

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from surface.support import seeded
 
-from gradlint.record.finding import Cut, Finding, Location, Parameter, Probe, Related, Report
+from gradlint.record.finding import Finding, ListedCut, Location, Parameter, Probe, Related, Report
 from gradlint.report import FORMATS, render, render_html
 
 
@@ -150,7 +150,7 @@ def test_the_table_counts_every_tensor_once(statuses):
 
 
 def test_what_else_a_run_showed():
-    cuts = (Cut(CUT, "detach", tuple("abcde")),)
+    cuts = (ListedCut(CUT, "detach", tuple("abcde")),)
     probe = Probe("emulated-cuda", 1, "timeout", (), cuts, ("best.pt",), ("log.txt",), ("mind\nthis",))
     assert render(Report(probe=probe)).splitlines() == [
         "Parameters (emulated-cuda, 1 step, timed out)",
@@ -327,7 +327,7 @@ ODD = [
 def test_text_from_users_code_stays_text(sarif, text):
     place = at(1, 1, 3, f"a{text}.py")
     finding = Finding("GRD102", "error", "both", text, text, place, text, (text,), (Related(text, place),), scope=text)
-    probe = Probe("cpu", 1, "steps", (Parameter(text, (), "stale", blamed=place),), (Cut(place, text),), (text,))
+    probe = Probe("cpu", 1, "steps", (Parameter(text, (), "stale", blamed=place),), (ListedCut(place, text),), (text,))
     report = Report((finding,), probe, lines={(place.path, None, 1): text})
     for output_format in FORMATS:
         lines = render(report, output_format).encode().decode().split("\n")

@@ -6,8 +6,8 @@ from gradlint.observe.code.frames import Site
 from gradlint.observe.ledger import Leaf
 from gradlint.observe.verdicts.case import Case
 from gradlint.observe.verdicts.cuts import location_of
-from gradlint.record.finding import Cut, Location, Parameter, Status
-from gradlint.record.observation import Observation, Sighting, Trainable
+from gradlint.record.finding import ListedCut, Location, Parameter, Status
+from gradlint.record.observation import Observation, SeenTrainable, Sighting
 
 
 def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> Observation:
@@ -34,7 +34,7 @@ def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> 
         crash_explained,
         notices,
         devices[0] if devices else "cpu",
-        tuple(Trainable(name, _places(case, leaf), bool(case.updated & leaf.bit)) for name, leaf in rows.items()),
+        tuple(SeenTrainable(name, _places(case, leaf), bool(case.updated & leaf.bit)) for name, leaf in rows.items()),
         sightings,
         tuple(sorted({case.syntax.of_span(call.filename, call.span) for call in ran}, key=lambda at: at.order)),
     )
@@ -96,7 +96,7 @@ def _places(case: Case, leaf: Leaf) -> tuple[Location, ...]:
     return _calls(case, leaf.site) + _calls(case, leaf.hidden.site if leaf.hidden else None)
 
 
-def _cuts(case: Case) -> tuple[tuple[Cut, ...], tuple[Sighting, ...]]:
+def _cuts(case: Case) -> tuple[tuple[ListedCut, ...], tuple[Sighting, ...]]:
     intended: dict[tuple[Location, str], int] = {}
     sightings: dict[tuple[tuple[Location, ...], str, bool], int] = {}
     for cut in list(case.lineage.cuts.values()):
@@ -108,7 +108,10 @@ def _cuts(case: Case) -> tuple[tuple[Cut, ...], tuple[Sighting, ...]]:
         if reached and cut not in case.blamed_cuts:
             intended[location, cut.operation] = intended.get((location, cut.operation), 0) | reached
     return (
-        tuple(Cut(*key, tuple(case.victims(intended[key]))) for key in sorted(intended, key=lambda key: key[0].order)),
+        tuple(
+            ListedCut(*key, tuple(case.victims(intended[key])))
+            for key in sorted(intended, key=lambda key: key[0].order)
+        ),
         tuple(
             Sighting(at, rule, tuple(case.victims(mask)), reached) for (at, rule, reached), mask in sightings.items()
         ),
