@@ -26,7 +26,7 @@ def after_import(name: str, action: Action) -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
-class _Finder:
+class _HookFinder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in _waiting:
             return None
@@ -56,4 +56,4 @@ class _Loader:
             action(sys.modules.get(name, module))
 
 
-_FINDER = _Finder()
+_FINDER = _HookFinder()

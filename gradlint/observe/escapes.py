@@ -12,12 +12,12 @@ from typing import Any
 
 from torch import Tensor
 
-from gradlint.observe.code.frames import Site, variables
+from gradlint.observe.code.frames import CallSite, variables
 from gradlint.observe.code.slicing import Slicer, is_legacy_constructor
 from gradlint.observe.code.syntax import Syntax, reads
 from gradlint.observe.lineage import Inputs, Lineage
 from gradlint.observe.operations import ESCAPES, Operation
-from gradlint.observe.values import Taint, Value, join
+from gradlint.observe.values import TracedValue, Upstream, join
 from gradlint.record.cut_kinds import (
     CutKind,
 )
@@ -28,21 +28,21 @@ REMEMBERED_FLOATS = 64
 @dataclass
 class _Links:
     known: tuple[int, bool]  # how many escapes there were, and whether the site had numbers
-    numbers: set[Site] = field(default_factory=set)  # behind the site's numbers and arrays
-    tensors: set[Site] = field(default_factory=set)  # behind its tensors of unknown origin
+    numbers: set[CallSite] = field(default_factory=set)  # behind the site's numbers and arrays
+    tensors: set[CallSite] = field(default_factory=set)  # behind its tensors of unknown origin
 
 
 class Escapes:
     def __init__(self, lineage: Lineage, syntax: Syntax) -> None:
         self.lineage = lineage
         self.syntax = syntax
-        self.latest: dict[Site, Value] = {}
-        self._floats: dict[int, tuple[float, Value]] = {}  # kept alive, or their ids would be used again
+        self.latest: dict[CallSite, TracedValue] = {}
+        self._floats: dict[int, tuple[float, TracedValue]] = {}  # kept alive, or their ids would be used again
         self._tensor_nodes: set[ast.AST] = set()
         self._legacy: dict[str, bool] = {}
         self._any_legacy = False
 
-    def leave(self, operation: Operation, inputs: Inputs, result: Any, site: Site) -> None:
+    def leave(self, operation: Operation, inputs: Inputs, result: Any, site: CallSite) -> None:
         source = inputs[0][1]
         kind, spelling = ESCAPES[operation.name]
         if source.live:
@@ -64,12 +64,12 @@ class Escapes:
         if known is None:
             self._any_legacy |= any(self._mentions_legacy(call.filename) for call in site.calls)
         elif known.tick == value.tick:
-            twins = (*value.twins, *known.twins)[:16]
-            value = value.with_taint(join(known.taint, value.taint))
-            value.twins = twins
+            linear_in = (*value.linear_in, *known.linear_in)[:16]
+            value = value.with_upstream(join(known.upstream, value.upstream))
+            value.linear_in = linear_in
         self.latest[site] = value
 
-    def _renamed(self, source: Value, kind: CutKind, spelling: str, site: Site) -> Value:
+    def _renamed(self, source: TracedValue, kind: CutKind, spelling: str, site: CallSite) -> TracedValue:
         """In `x.detach().numpy()` the detach is a formality: without it the graph would end all the same."""
         cuts, last = dict(source.cuts), dict(source.last)
         for cut in source.last:
@@ -78,9 +78,9 @@ class Escapes:
                 renamed = self.lineage.cut_site(cut.site, kind, spelling, mask)
                 renamed.exit, renamed.source_node = site, cut.source_node
                 cuts[renamed], last[renamed] = mask, last.pop(cut)
-        return source.with_taint(Taint(cuts, last))
+        return source.with_upstream(Upstream(cuts, last))
 
-    def _makes_tensor(self, site: Site) -> bool:
+    def _makes_tensor(self, site: CallSite) -> bool:
         node = self.syntax.node(site.calls[0])
         return isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Tensor")
 
@@ -95,7 +95,7 @@ class Escapes:
             self._any_legacy or any(not isinstance(o, Tensor) for o in others)
         )
 
-    def come_back(self, others: list[Any], site: Site) -> Inputs:
+    def come_back(self, others: list[Any], site: CallSite) -> Inputs:
         """Values for those untracked arguments that were computed from an escape."""
         numbers = [other for other in others if not isinstance(other, Tensor)]
         found: Inputs = [(number, self._floats[id(number)][1]) for number in numbers if id(number) in self._floats]
@@ -113,10 +113,10 @@ class Escapes:
             found += [(tensor, self.latest[escape]) for escape in self._in_order(links.tensors)]
         return found
 
-    def _in_order(self, sites: set[Site]) -> list[Site]:
+    def _in_order(self, sites: set[CallSite]) -> list[CallSite]:
         return [site for site in list(self.latest) if site in sites] if sites else []
 
-    def _link(self, site: Site, has_numbers: bool) -> _Links:
+    def _link(self, site: CallSite, has_numbers: bool) -> _Links:
         links = _Links((len(self.latest), has_numbers))
         node = self.syntax.node(site.calls[0])
         if node is None:
@@ -134,7 +134,7 @@ class Escapes:
             links.tensors = slicer.find(operands, through_constructor=True)
         return links
 
-    def _varies(self, site: Site, node: ast.AST) -> bool:
+    def _varies(self, site: CallSite, node: ast.AST) -> bool:
         """`weight * term`, in a loop over terms, may give a tensor for one of them and a number for the next."""
         loops: list[ast.For | ast.comprehension] = []
         for above in self.syntax.file(site.calls[0].filename).ancestors(node):
@@ -143,7 +143,7 @@ class Escapes:
         sides = (node.left, node.right) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else ()
         return any(isinstance(side, ast.Name | ast.Subscript) and reads(side, names) for side in sides)
 
-    def _operands(self, site: Site, node: ast.AST) -> list[ast.expr]:
+    def _operands(self, site: CallSite, node: ast.AST) -> list[ast.expr]:
         match node:
             case ast.AugAssign():
                 return [node.target, node.value]
@@ -156,7 +156,7 @@ class Escapes:
         return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
-def _same_line(first: Site, second: Site) -> bool:
+def _same_line(first: CallSite, second: CallSite) -> bool:
     if not first.calls or not second.calls:
         return False
     one, other = first.calls[0], second.calls[0]

@@ -15,9 +15,18 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy  # type: ignore[attr-defined, unused-ignore]
 
 from gradlint.observe import torch_private
-from gradlint.observe.code.frames import Site
+from gradlint.observe.code.frames import CallSite
 from gradlint.observe.gradients import checksum, measure
-from gradlint.observe.values import CONSTANTS, PURE, CutSite, Reuse, Taint, Value, next_serial, union
+from gradlint.observe.values import (
+    ONLY_TRAINABLES,
+    WITH_CONSTANTS,
+    CutSite,
+    ReuseSite,
+    TracedValue,
+    Upstream,
+    next_serial,
+    union,
+)
 
 # user: nn.Parameter(...) or requires_grad=True in the user's code. layer: a torch.nn layer that the user built.
 # marked: requires_grad set on an existing tensor. found: made before we looked, or where we could not.
@@ -27,66 +36,66 @@ KEPT_PASSES = 50  # from the start of the run, and as many from its end
 OPEN_PASSES = 16
 MEASURED_PASSES = 16  # reading norms waits for the GPU, so after these it is done only now and then
 MEASURE_EVERY = 7  # a prime, so that it does not fall in step with a GAN's alternation
-SPARE_LEAVES = 16  # dead leaves of one site and shape, before their records are used again
+SPARE_ENTRIES = 16  # dead leaves of one site and shape, before their records are used again
 
 
 @dataclass(frozen=True)
-class Hidden:
+class HiddenMember:
     """A trainable that a module keeps where `parameters()` does not look."""
 
     attribute: str
     kind: str  # "list", "dict", "tensor" or the name of a class
-    site: Site | None  # the statement that stores it
+    site: CallSite | None  # the statement that stores it
 
 
 @dataclass(eq=False)
-class Leaf:
+class TrainableEntry:
     bit: int
     shape: tuple[int, ...]
-    site: Site | None
+    site: CallSite | None
     maker: Maker
     is_parameter: bool
     born: int
     serial: int = field(default_factory=next_serial)
     ref: Any = None
-    value: Value = field(init=False)
-    frozen_value: Value = field(init=False)
+    value: TracedValue = field(init=False)
+    frozen_value: TracedValue = field(init=False)
     requires_grad: bool = True
     device: str = "cpu"
     in_forward: bool = False
     # From the search for names.
     name: str = ""
-    family: int = 0  # the id of the outermost module that holds it
+    model_id: int = 0  # the id of the outermost module that holds it
     current: bool = False  # the latest search found it
     owner: Any = None  # a weak reference to the module that registers it
     member: tuple[str, str] = ("", "")  # the class of that module, and its name there
-    hidden: Hidden | None = None
+    hidden: HiddenMember | None = None
     wrapped: bool = False  # only the result of an operation on it can be reached by name
     in_eval: bool = False
     misspelt: str = ""  # an attribute that was set in the hope of unfreezing it
     # From the run.
-    first_use: Site | None = None
+    first_use: CallSite | None = None
     first_used: int = 0  # the serial of that moment
     uses: int = 0
     as_input: bool = False  # a layer or a loss function took it as its data
-    graded: int = 0  # backward passes that gave it a gradient
-    zeros: int = 0  # those in which that was exactly zero
+    passes_with_gradient: int = 0  # backward passes that gave it a gradient
+    passes_with_zeros: int = 0  # those in which that was exactly zero
     norm: float | None = None
     finite: bool = True  # the latest gradient was
-    frozen_at: Site | None = None
-    initialised_at: Site | None = None
+    frozen_at: CallSite | None = None
+    initialised_at: CallSite | None = None
     frozen_when: int = 0  # the serial of that moment
-    thawed_at: tuple[Site, int] | None = None  # with the serial of that moment
-    passed_over: Site | None = None  # where code that meant to unfreeze it skipped it
-    attached_at: tuple[Site, int] | None = None  # the latest assignment to a module, with its serial
+    thawed_at: tuple[CallSite, int] | None = None  # with the serial of that moment
+    passed_over: CallSite | None = None  # where code that meant to unfreeze it skipped it
+    attached_at: tuple[CallSite, int] | None = None  # the latest assignment to a module, with its serial
     replaces: int = 0  # the trainables that were in its place before
     checksum: Tensor | None = None  # of its values when a step first passed it by
     loaded: bool = False  # its values came from somewhere else
 
     def __post_init__(self) -> None:
-        self.value = Value(self.bit, None, self.site, self.born, PURE)
-        self.frozen_value = Value(0, None, self.site, self.born, CONSTANTS)
-        self.value.is_leaf = self.frozen_value.is_leaf = True
+        self.value = TracedValue(self.bit, None, self.site, self.born, ONLY_TRAINABLES)
+        self.frozen_value = TracedValue(0, None, self.site, self.born, WITH_CONSTANTS)
+        self.value.is_trainable = self.frozen_value.is_trainable = True
 
     def tensor(self) -> Tensor | None:
         tensor: Tensor | None = self.ref and self.ref()
@@ -96,15 +105,15 @@ class Leaf:
         module: torch.nn.Module | None = self.owner and self.owner()
         return module
 
-    def set_taint(self, taint: Taint | None) -> None:
-        self.value.taint = self.frozen_value.taint = taint
+    def set_upstream(self, upstream: Upstream | None) -> None:
+        self.value.upstream = self.frozen_value.upstream = upstream
 
 
 @dataclass(eq=False)
 class OptimizerSite:
     """The optimizers that one place builds. One that is rebuilt at each epoch keeps its count."""
 
-    site: Site | None
+    site: CallSite | None
     kind: str
     serial: int = field(default_factory=next_serial)  # of the latest build
     built_at: int = 0
@@ -115,32 +124,34 @@ class OptimizerSite:
     steps: int = 0
     frozen_steps: int = 0  # the latest steps in a row at which all that it holds was frozen
     cleared_steps: int = 0  # steps that found the gradients wiped
-    cleared_at: Site | None = None
-    stepped_at: Site | None = None
+    cleared_at: CallSite | None = None
+    stepped_at: CallSite | None = None
 
 
 @dataclass(eq=False)
-class Pass:
+class PassEntry:
     """One backward pass, and what became of the gradients that it made."""
 
-    site: Site
+    site: CallSite
     kind: Literal["backward", "grad"]
     tick: int
-    root: Value
+    root: TracedValue
     scalar: bool
     wanted: int  # the trainables that it was asked for; -1 for all
     retains: bool
     creates_graph: bool
     old_cuts: set[CutSite] = field(default_factory=set)  # what they made is left over from an earlier step
-    aged: dict[Reuse, int] = field(default_factory=dict)  # old tensors in its graph, and their outdated trainables
-    carried: set[Reuse] = field(default_factory=set)  # those whose site has run again since
-    repeated: set[Reuse] = field(default_factory=set)  # those that had already lived through this very line
+    live_reuses: dict[ReuseSite, int] = field(
+        default_factory=dict
+    )  # old tensors in its graph, and their outdated trainables
+    carried: set[ReuseSite] = field(default_factory=set)  # those whose site has run again since
+    repeated: set[ReuseSite] = field(default_factory=set)  # those that had already lived through this very line
     got: int = 0
     pending: int = 0
     applied: int = 0  # by an optimizer, by hand, or just read by the user's code
     intended: int = 0  # what the optimizers that stepped next hold
     finite: bool = True
-    cleared_at: Site | None = None
+    cleared_at: CallSite | None = None
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
@@ -151,8 +162,8 @@ class Ledger:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.tick = 0
-        self.leaves: list[Leaf] = []
-        self.by_id: dict[int, Leaf] = {}
+        self.trainables: list[TrainableEntry] = []
+        self.by_id: dict[int, TrainableEntry] = {}
         self.optimizers: list[OptimizerSite] = []
         self.backward_passes = 0
         self.changed = True  # trainables were made or moved since the latest search for names
@@ -162,107 +173,111 @@ class Ledger:
         self.scale = 1.0  # GradScaler's factor on the loss in hand
         # Sets of trainables.
         self.connected = 0  # a live path led from it to a loss
-        self.backed = 0  # a backward pass left a gradient on it
+        self.got_gradient = 0  # a backward pass left a gradient on it
         self.nonzero = 0
         self.held = 0
-        self.offered = 0  # its optimizer stepped while it required grad
+        self.seen_by_step = 0  # its optimizer stepped while it required grad
         self.stepped = 0  # with a gradient
         self.hand_updated = 0
         self.overwritten = 0  # after it had been used, and not from its gradient
         self.read = 0  # the user's code asked for its .grad
-        self.spent = 0  # its gradient went into a write, or into another's .grad
+        self.gradient_used = 0  # its gradient went into a write, or into another's .grad
         self.assigned = 0  # its .grad was set by hand
         self.differentiated = 0  # it was an input of autograd.grad
         self.weights = 0  # a layer or a matrix product applied it to its input; looking up a row does not count
         self.compared = 0  # it was compared with another trainable, with no data in between
         self.expected = 0
-        self.tainted = 0
-        self._first: list[Pass] = []
-        self._latest: deque[Pass] = deque(maxlen=KEPT_PASSES)
-        self._open: deque[Pass] = deque(maxlen=OPEN_PASSES)
+        self.carrying_cuts = 0
+        self._first: list[PassEntry] = []
+        self._latest: deque[PassEntry] = deque(maxlen=KEPT_PASSES)
+        self._open: deque[PassEntry] = deque(maxlen=OPEN_PASSES)
         # For each thread, its latest run of backward passes. The next pass after a step begins a new one.
-        self._runs: dict[int, deque[Pass]] = {}
-        self._last_pass: dict[Site, int] = {}
+        self._runs: dict[int, deque[PassEntry]] = {}
+        self._last_pass: dict[CallSite, int] = {}
         self._updates: dict[int, int] = {}
         self._cleared = 0
-        self._cleared_at: Site | None = None
-        self._spare: dict[tuple[Site | None, tuple[int, ...]], list[Leaf]] = defaultdict(list)
+        self._cleared_at: CallSite | None = None
+        self._spare: dict[tuple[CallSite | None, tuple[int, ...]], list[TrainableEntry]] = defaultdict(list)
         self._optimizers: dict[int, tuple[weakref.ref[Any], OptimizerSite]] = {}
         self._refs: dict[int, weakref.ref[Tensor]] = {}
 
-    def each(self, mask: int) -> Iterator[Leaf]:
+    def each(self, mask: int) -> Iterator[TrainableEntry]:
         if not mask:
             return
-        mask &= (1 << len(self.leaves)) - 1
+        mask &= (1 << len(self.trainables)) - 1
         while mask:
             low = mask & -mask
-            yield self.leaves[low.bit_length() - 1]
+            yield self.trainables[low.bit_length() - 1]
             mask ^= low
 
-    def add(self, tensor: Tensor, site: Site | None, maker: Maker) -> Leaf:
+    def add(self, tensor: Tensor, site: CallSite | None, maker: Maker) -> TrainableEntry:
         with self.lock:
             shape = shape_of(tensor)
             spare = self._spare.get((site, shape), ())
-            if len(spare) > SPARE_LEAVES:  # or a leaf made at every step would widen every set for ever
-                leaf = self._spare[site, shape].pop(0)
-                leaf.born, leaf.checksum = self.tick, None
-                leaf.set_taint(None)
+            if len(spare) > SPARE_ENTRIES:  # or a leaf made at every step would widen every set for ever
+                trainable = self._spare[site, shape].pop(0)
+                trainable.born, trainable.checksum = self.tick, None
+                trainable.set_upstream(None)
             else:
                 is_parameter = isinstance(tensor, torch.nn.Parameter)
-                leaf = Leaf(1 << len(self.leaves), shape, site, maker, is_parameter, self.tick)
-                self.leaves.append(leaf)
-            leaf.requires_grad = tensor.requires_grad
-            leaf.ref = self.bind(tensor, leaf)
+                trainable = TrainableEntry(1 << len(self.trainables), shape, site, maker, is_parameter, self.tick)
+                self.trainables.append(trainable)
+            trainable.requires_grad = tensor.requires_grad
+            trainable.ref = self.bind(tensor, trainable)
             self.changed = True
-            return leaf
+            return trainable
 
-    def bind(self, tensor: Tensor, leaf: Leaf) -> weakref.ref[Tensor]:
+    def bind(self, tensor: Tensor, trainable: TrainableEntry) -> weakref.ref[Tensor]:
         key = id(tensor)
 
         def forget(ref: weakref.ref[Tensor]) -> None:
             self.by_id.pop(key, None)
             self._refs.pop(key, None)
-            if leaf.ref is ref:
-                self._spare[leaf.site, leaf.shape].append(leaf)
+            if trainable.ref is ref:
+                self._spare[trainable.site, trainable.shape].append(trainable)
 
-        self.by_id[key] = leaf
+        self.by_id[key] = trainable
         ref = self._refs[key] = weakref.ref(tensor, forget)
         return ref
 
-    def release(self, tensor: Tensor) -> Leaf | None:
+    def release(self, tensor: Tensor) -> TrainableEntry | None:
         """Drop our weak reference, which `swap_tensors` would refuse."""
-        leaf = self.by_id.pop(id(tensor), None)
+        trainable = self.by_id.pop(id(tensor), None)
         ref = self._refs.pop(id(tensor), None)
-        if leaf is not None and leaf.ref is ref:
-            leaf.ref = None
-        return leaf
+        if trainable is not None and trainable.ref is ref:
+            trainable.ref = None
+        return trainable
 
     def release_all(self) -> None:
-        for leaf, tensor in self.alive():
-            leaf.requires_grad = tensor.requires_grad
-        for leaf in self.leaves:
-            leaf.ref = None
+        for trainable, tensor in self.alive():
+            trainable.requires_grad = tensor.requires_grad
+        for trainable in self.trainables:
+            trainable.ref = None
         self.by_id.clear()
         self._refs.clear()
 
-    def leaf(self, tensor: Tensor) -> Leaf:
+    def entry(self, tensor: Tensor) -> TrainableEntry:
         return self.by_id.get(id(tensor)) or self.add(tensor, None, "found")
 
     def mask(self, tensors: Iterable[Any]) -> int:
         total = 0
         for tensor in tensors:
-            leaf = self.by_id.get(id(tensor))
-            if leaf is None and isinstance(tensor, Tensor) and tensor.grad_fn is None:
-                leaf = self.add(tensor, None, "found")
-            if leaf is not None:
-                total |= leaf.bit
+            trainable = self.by_id.get(id(tensor))
+            if trainable is None and isinstance(tensor, Tensor) and tensor.grad_fn is None:
+                trainable = self.add(tensor, None, "found")
+            if trainable is not None:
+                total |= trainable.bit
         return total
 
-    def alive(self) -> list[tuple[Leaf, Tensor]]:
-        return [(leaf, tensor) for leaf in self.leaves if leaf.ref and (tensor := leaf.ref()) is not None]
+    def alive(self) -> list[tuple[TrainableEntry, Tensor]]:
+        return [
+            (trainable, tensor)
+            for trainable in self.trainables
+            if trainable.ref and (tensor := trainable.ref()) is not None
+        ]
 
     @property
-    def passes(self) -> list[Pass]:
+    def passes(self) -> list[PassEntry]:
         return [*self._first, *self._latest]
 
     def updated_since(self, tick: int) -> tuple[int, int]:
@@ -274,7 +289,7 @@ class Ledger:
                 latest = max(latest, when)
         return mask, latest
 
-    def begin(self, one: Pass) -> None:
+    def begin(self, one: PassEntry) -> None:
         self._runs.setdefault(threading.get_ident(), deque(maxlen=OPEN_PASSES))
         (self._first if len(self._first) < KEPT_PASSES else self._latest).append(one)
         self.connected |= one.root.live & one.wanted
@@ -282,57 +297,59 @@ class Ledger:
         self.last_reached = one.root.live
         previous = self._last_pass.get(one.site, -1)
         self._last_pass[one.site] = self.tick
-        if (taint := one.root.taint) is None:
+        if (upstream := one.root.upstream) is None:
             return
-        for cut, tick in taint.last.items():
-            if tick <= previous or self.updated_since(tick)[0] & taint.cuts[cut]:
+        for cut, tick in upstream.last.items():
+            if tick <= previous or self.updated_since(tick)[0] & upstream.cuts[cut]:
                 one.old_cuts.add(cut)
-        for reuse, (born, live) in taint.aged.items():
-            one.aged[reuse] = self.updated_since(born)[0] & live
+        for reuse, (born, live) in upstream.live_reuses.items():
+            one.live_reuses[reuse] = self.updated_since(born)[0] & live
             if reuse.site.last_tick > born:
                 one.carried.add(reuse)
             if born <= previous:
                 one.repeated.add(reuse)
 
-    def reach(self, root: Value, wanted: int = -1) -> None:
+    def reach(self, root: TracedValue, wanted: int = -1) -> None:
         self.reached_scalars |= root.scalars
         for cut, sources in root.cuts.items():
             if sources & wanted:
                 self.reached[cut] = self.reached.get(cut, 0) | sources & wanted
 
-    def _within_reach(self, live: int) -> list[tuple[Leaf, Tensor]]:
+    def _within_reach(self, live: int) -> list[tuple[TrainableEntry, Tensor]]:
         """Reading a `.grad` while another thread clears it corrupts torch's memory, so threads keep to their own."""
         alone = len(self._runs) == 1 and threading.current_thread() is threading.main_thread()
         return self.alive() if alone else [pair for pair in self.alive() if pair[0].bit & live]
 
-    def snapshot(self, live: int) -> dict[Leaf, tuple[Tensor, int]]:
+    def snapshot(self, live: int) -> dict[TrainableEntry, tuple[Tensor, int]]:
         return {
-            leaf: (grad, torch_private.version_of(grad))
-            for leaf, tensor in self._within_reach(live)
+            trainable: (grad, torch_private.version_of(grad))
+            for trainable, tensor in self._within_reach(live)
             if tensor.is_leaf and (grad := tensor.grad) is not None
         }
 
-    def arrivals(self, before: dict[Leaf, tuple[Tensor, int]], live: int) -> list[tuple[Leaf, Tensor | None]]:
+    def arrivals(
+        self, before: dict[TrainableEntry, tuple[Tensor, int]], live: int
+    ) -> list[tuple[TrainableEntry, Tensor | None]]:
         """The gradients that are new since the snapshot. Hooks are not needed, so none runs on autograd's threads."""
-        found: list[tuple[Leaf, Tensor | None]] = []
-        for leaf, tensor in self._within_reach(live):
+        found: list[tuple[TrainableEntry, Tensor | None]] = []
+        for trainable, tensor in self._within_reach(live):
             grad = tensor.grad if tensor.is_leaf else None
             if grad is not None:
-                old = before.get(leaf)
+                old = before.get(trainable)
                 if old is None or old[0] is not grad or old[1] != torch_private.version_of(grad):
-                    found.append((leaf, grad))
-            elif live & leaf.bit and (
+                    found.append((trainable, grad))
+            elif live & trainable.bit and (
                 torch_private.has_gradient_hooks(tensor) or torch_private.local_part(tensor) is not tensor
             ):
-                found.append((leaf, None))  # a hook took it, or FSDP is still accumulating it
+                found.append((trainable, None))  # a hook took it, or FSDP is still accumulating it
         return found
 
-    def end(self, one: Pass, arrivals: list[tuple[Leaf, Tensor | None]]) -> None:
-        for leaf, grad in arrivals:
-            leaf.graded += 1
-            one.got |= leaf.bit
+    def end(self, one: PassEntry, arrivals: list[tuple[TrainableEntry, Tensor | None]]) -> None:
+        for trainable, grad in arrivals:
+            trainable.passes_with_gradient += 1
+            one.got |= trainable.bit
             if grad is None:
-                one.applied |= leaf.bit
+                one.applied |= trainable.bit
         settled = self.backward_passes >= MEASURED_PASSES and self.scale == 1 and not one.got & ~self.nonzero
         if not settled or not self.backward_passes % MEASURE_EVERY:
             one.finite = self._measure(arrivals, self.scale)
@@ -340,7 +357,7 @@ class Ledger:
             self.differentiated |= one.got
             one.applied = one.intended = one.wanted
         else:
-            self.backed |= one.got
+            self.got_gradient |= one.got
             self._cleared &= ~one.got
             one.pending = one.got & ~one.applied
             while self._open and not self._open[0].pending:
@@ -354,30 +371,30 @@ class Ledger:
         self.backward_passes += 1
         self.tick += 1
 
-    def _measure(self, arrivals: list[tuple[Leaf, Tensor | None]], scale: float) -> bool:
+    def _measure(self, arrivals: list[tuple[TrainableEntry, Tensor | None]], scale: float) -> bool:
         """Answers whether all were finite."""
         norms = iter(measure([grad for _, grad in arrivals if grad is not None]))
         finite = True
-        for leaf, grad in arrivals:
+        for trainable, grad in arrivals:
             norm = None if grad is None else next(norms)
             if norm == 0:
-                leaf.zeros += 1
+                trainable.passes_with_zeros += 1
             else:
-                self.nonzero |= leaf.bit
+                self.nonzero |= trainable.bit
             if norm is None:
                 continue
             if math.isfinite(norm):
-                leaf.norm, leaf.finite = norm / scale, True
+                trainable.norm, trainable.finite = norm / scale, True
             else:
                 finite = False
                 # An overflow is how GradScaler finds its scale.
-                leaf.finite = scale != 1 and (leaf.norm is not None or scale > 1)
+                trainable.finite = scale != 1 and (trainable.norm is not None or scale > 1)
         return finite
 
     def has_pending(self) -> bool:
         return any(one.pending for one in tuple(self._open))
 
-    def clear(self, mask: int, site: Site) -> None:
+    def clear(self, mask: int, site: CallSite) -> None:
         for one in tuple(self._open):
             if one.pending & mask:
                 self._cleared |= one.pending & mask
@@ -396,7 +413,7 @@ class Ledger:
         self._updates[mask] = self.tick
         self.tick += 1
 
-    def optimizer(self, optimizer: torch.optim.Optimizer, site: Site | None = None) -> OptimizerSite:
+    def optimizer(self, optimizer: torch.optim.Optimizer, site: CallSite | None = None) -> OptimizerSite:
         known = self._optimizers.get(id(optimizer))
         if known is not None:
             return known[1]
@@ -425,7 +442,7 @@ class Ledger:
         self.held |= record.held
         return record
 
-    def offer(self, optimizer: torch.optim.Optimizer, site: Site) -> int:
+    def before_step(self, optimizer: torch.optim.Optimizer, site: CallSite) -> int:
         """Note what a step is about to work with, and answer the trainables that it will update."""
         record = self.hold(optimizer)
         record.stepped_at = site
@@ -433,30 +450,30 @@ class Ledger:
         for outsider in self.each(pending & ~self.held):
             if outsider.checksum is None and (tensor := outsider.tensor()) is not None:
                 outsider.checksum = checksum(tensor)
-        trainable, present = 0, 0
-        unexplained: list[tuple[Leaf, Tensor]] = []
+        unfrozen, present = 0, 0
+        unexplained: list[tuple[TrainableEntry, Tensor]] = []
         for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
-            if (leaf := self.by_id.get(id(tensor))) is None:
+            if (trainable := self.by_id.get(id(tensor))) is None:
                 continue
-            leaf.requires_grad = tensor.requires_grad
-            if leaf.requires_grad:
-                trainable |= leaf.bit
+            trainable.requires_grad = tensor.requires_grad
+            if trainable.requires_grad:
+                unfrozen |= trainable.bit
             if tensor.is_leaf and (grad := tensor.grad) is not None:
-                present |= leaf.bit
-                if not pending & leaf.bit:
-                    unexplained.append((leaf, grad))
+                present |= trainable.bit
+                if not pending & trainable.bit:
+                    unexplained.append((trainable, grad))
         # A gradient that no backward pass of ours left there was set by hand, or is what zero_grad left behind.
         norms = measure([grad for _, grad in unexplained]) if unexplained else []
-        for (leaf, _), norm in zip(unexplained, norms, strict=True):
+        for (trainable, _), norm in zip(unexplained, norms, strict=True):
             if norm == 0:
-                present &= ~leaf.bit
-            elif not self.nonzero & leaf.bit or self.assigned & leaf.bit:
-                self.nonzero |= leaf.bit
-                leaf.graded += 1
-                leaf.norm = norm if norm is not None and math.isfinite(norm) else None
-        self.offered |= trainable
+                present &= ~trainable.bit
+            elif not self.nonzero & trainable.bit or self.assigned & trainable.bit:
+                self.nonzero |= trainable.bit
+                trainable.passes_with_gradient += 1
+                trainable.norm = norm if norm is not None and math.isfinite(norm) else None
+        self.seen_by_step |= unfrozen
         self.stepped |= present
-        record.frozen_steps = 0 if trainable or present else record.frozen_steps + 1
+        record.frozen_steps = 0 if unfrozen or present else record.frozen_steps + 1
         if not present and self._cleared & record.held:
             record.cleared_steps += 1
             record.cleared_at = self._cleared_at
@@ -468,6 +485,6 @@ class Ledger:
     def step(self, record: OptimizerSite, updated: int) -> None:
         record.steps += 1
         self.update(updated)
-        for leaf in self.each(updated & self.tainted):
-            leaf.set_taint(None)  # what was written into it has become a starting point
-        self.tainted &= ~updated
+        for trainable in self.each(updated & self.carrying_cuts):
+            trainable.set_upstream(None)  # what was written into it has become a starting point
+        self.carrying_cuts &= ~updated

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 
 from gradlint.observe import terms, torch_private
-from gradlint.observe.code.frames import Site, Sites
+from gradlint.observe.code.frames import CallSite, CallSites
 from gradlint.observe.ledger import Ledger
 from gradlint.observe.operations import COMPARISONS, LAYERS, PRODUCTS, WEIGHING, Operation
 from gradlint.observe.values import (
-    CONSTANTS,
-    DATA,
-    PURE,
+    ONLY_TRAINABLES,
+    WITH_CONSTANTS,
+    WITH_DATA,
     CutSite,
-    Reuse,
-    Taint,
-    Value,
+    ReuseSite,
+    TracedValue,
+    Upstream,
     after_cut,
     join,
     next_serial,
@@ -33,7 +33,7 @@ from gradlint.record.cut_kinds import (
     CutKind,
 )
 
-Inputs = list[tuple[Any, Value]]
+Inputs = list[tuple[Any, TracedValue]]
 
 _INERT = frozenset({type(None), bool, int, str, slice, torch.dtype, torch.device})
 _SAME_VALUE = OUT_OF_TORCH | {CutKind.DETACH}
@@ -41,65 +41,67 @@ _DRAWS = frozenset({"sample()", "bernoulli", "normal", "poisson"})
 
 
 class Lineage:
-    def __init__(self, ledger: Ledger, sites: Sites) -> None:
+    def __init__(self, ledger: Ledger, sites: CallSites) -> None:
         self.ledger = ledger
         self.sites = sites
-        self.cuts: dict[tuple[Site, CutKind, str], CutSite] = {}
-        self.reuses: dict[Site, Reuse] = {}
-        self.sums: dict[Site, tuple[Value, Value]] = {}  # the latest addends, where two live scalars are added
+        self.cuts: dict[tuple[CallSite, CutKind, str], CutSite] = {}
+        self.reuses: dict[CallSite, ReuseSite] = {}
+        self.sums: dict[
+            CallSite, tuple[TracedValue, TracedValue]
+        ] = {}  # the latest addends, where two live scalars are added
         self.keep_nodes = False
-        self.switched_off: Site | None = None  # where gradients were last switched off
+        self.switched_off: CallSite | None = None  # where gradients were last switched off
         self._key = object()  # each observer has stamps of its own
-        self._plain: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
+        self._plain: dict[int, tuple[weakref.ref[Tensor], TracedValue]] = {}
 
     # Where values are kept.
 
-    def value(self, tensor: Tensor) -> Value | None:
+    def value(self, tensor: Tensor) -> TracedValue | None:
         node = torch_private.node_of(tensor)
         if node is not None:
-            stamp: Value | None = node.metadata.get(self._key)
+            stamp: TracedValue | None = node.metadata.get(self._key)
             if stamp is None and (known := self.plain(tensor)) is not None and known.live:
                 return known
             return stamp or self.of_node(node)
-        leaf = self.ledger.by_id.get(id(tensor))
-        if leaf is None:
+        trainable = self.ledger.by_id.get(id(tensor))
+        if trainable is None:
             known = self.plain(tensor)
             if known is not None or not (tensor.requires_grad or type(tensor) is torch.nn.Parameter):
                 return known
             if torch_private.base_of(tensor).requires_grad and torch_private.base_of(tensor) is not tensor:
                 return None  # a view made under no_grad claims to require grad
-            leaf = self.ledger.leaf(tensor)
-        return leaf.value if tensor.requires_grad else leaf.frozen_value
+            trainable = self.ledger.entry(tensor)
+        return trainable.value if tensor.requires_grad else trainable.frozen_value
 
-    def plain(self, tensor: Tensor) -> Value | None:
+    def plain(self, tensor: Tensor) -> TracedValue | None:
         known = self._plain.get(id(tensor))
         return None if known is None else known[1]
 
-    def stamp_of(self, node: Any) -> Value | None:
-        value: Value | None = node.metadata.get(self._key)
+    def stamp_of(self, node: Any) -> TracedValue | None:
+        value: TracedValue | None = node.metadata.get(self._key)
         return value
 
-    def of_node(self, start: Any) -> Value:
+    def of_node(self, start: Any) -> TracedValue:
         """The value of a node that we did not see being made, from the graph behind it."""
         pending = [start]
-        found: dict[Any, Value] = {}
+        found: dict[Any, TracedValue] = {}
         while pending:
             node = pending[-1]
             known = self.stamp_of(node)
             if hasattr(node, "variable"):
-                known = self.value(node.variable) or Value(0, None, None, self.ledger.tick, CONSTANTS)
+                known = self.value(node.variable) or TracedValue(0, None, None, self.ledger.tick, WITH_CONSTANTS)
             if known is None:
                 before = [source for source, _ in node.next_functions if source is not None]
                 if missing := [source for source in before if source not in found]:
                     pending += missing
                     continue
-                known = self.combine([(None, found[source]) for source in before], None, CONSTANTS)
+                known = self.combine([(None, found[source]) for source in before], None, WITH_CONSTANTS)
                 known.cloned = type(node).__name__.startswith("Clone")
                 node.metadata[self._key] = known
             found[pending.pop()] = known
         return found[start]
 
-    def attach(self, tensor: Tensor, value: Value) -> None:
+    def attach(self, tensor: Tensor, value: TracedValue) -> None:
         node = torch_private.node_of(tensor)
         if node is not None:
             node.metadata[self._key] = value
@@ -108,7 +110,7 @@ class Lineage:
         else:
             self.remember(tensor, value)
 
-    def remember(self, tensor: Tensor, value: Value) -> None:
+    def remember(self, tensor: Tensor, value: TracedValue) -> None:
         key, plain = id(tensor), self._plain
         plain[key] = weakref.ref(tensor, lambda _: plain.pop(key, None)), value
 
@@ -149,48 +151,54 @@ class Lineage:
             elif type(argument).__module__ == "numpy":
                 others.append(argument)
 
-    def use(self, inputs: Inputs, site: Site, operation: Operation, first: Any = None) -> None:
+    def use(self, inputs: Inputs, site: CallSite, operation: Operation, first: Any = None) -> None:
         """Note that the inputs were used, and mark those that have outlived a backward pass or an update."""
         tick, by_id = self.ledger.tick, self.ledger.by_id
         marked = False
         for index, (tensor, value) in enumerate(inputs):
-            if value.is_leaf:
-                leaf = by_id.get(id(tensor))
-                if leaf is not None and operation.role != "alias" and not (operation.in_place and tensor is first):
-                    leaf.uses += 1
-                    if leaf.first_use is None and torch.is_grad_enabled():
-                        leaf.first_use, leaf.first_used = site, next_serial()
-                        leaf.as_input = operation.takes_data and (tensor is first or operation.lossy)
+            if value.is_trainable:
+                trainable = by_id.get(id(tensor))
+                if trainable is not None and operation.role != "alias" and not (operation.in_place and tensor is first):
+                    trainable.uses += 1
+                    if trainable.first_use is None and torch.is_grad_enabled():
+                        trainable.first_use, trainable.first_used = site, next_serial()
+                        trainable.as_input = operation.takes_data and (tensor is first or operation.loss_like)
                 continue
-            logged = operation.role == "escape" and value.mixture == DATA  # `loss.item()` after the step
-            if value.tick != tick and value.live and value.site and not logged and not _follows_its_leaf(tensor):
-                inputs[index] = tensor, self._aged(tensor, value, site)
+            logged = operation.role == "escape" and value.ingredients == WITH_DATA  # `loss.item()` after the step
+            if value.tick != tick and value.live and value.site and not logged and not _follows_its_trainable(tensor):
+                inputs[index] = tensor, self._reused(tensor, value, site)
                 marked = True
-            elif value.taint is not None and value.taint.echoes:
+            elif value.upstream is not None and value.upstream.all_reuses:
                 marked = True
             if value.first_use is None:
                 value.first_use = site
         if operation.name in WEIGHING:
             for tensor, value in inputs:
-                if tensor is not first and value.mixture < DATA and torch.is_grad_enabled():
+                if tensor is not first and value.ingredients < WITH_DATA and torch.is_grad_enabled():
                     self.ledger.weights |= value.live
         elif len(inputs) == 2 and operation.name in COMPARISONS:
             (_, one), (_, other) = inputs
-            if one.live and other.live and max(one.mixture, other.mixture) < DATA:
+            if one.live and other.live and max(one.ingredients, other.ingredients) < WITH_DATA:
                 self.ledger.compared |= one.live ^ other.live
             if marked:
                 self._compare(one, other)
                 self._compare(other, one)
         elif len(inputs) == 2 and operation.linearity == "multiply":
             (left, one), (right, other) = inputs
-            if one.is_leaf and other.is_leaf and one.live and other.live and left.numel() == right.numel() > 1:
+            if (
+                one.is_trainable
+                and other.is_trainable
+                and one.live
+                and other.live
+                and left.numel() == right.numel() > 1
+            ):
                 self.ledger.compared |= one.live ^ other.live  # an inner product of two weights
 
-    def reuse(self, value: Value, site: Site, scalar: bool) -> Reuse:
+    def reuse(self, value: TracedValue, site: CallSite, scalar: bool) -> ReuseSite:
         assert value.site is not None
-        reuse = self.reuses.get(value.site) or self.reuses.setdefault(value.site, Reuse(value.site))
+        reuse = self.reuses.get(value.site) or self.reuses.setdefault(value.site, ReuseSite(value.site))
         reuse.live |= value.live
-        reuse.mixture, reuse.scalar, reuse.cloned = value.mixture, scalar, value.cloned
+        reuse.ingredients, reuse.scalar, reuse.cloned = value.ingredients, scalar, value.cloned
         reuse.first_use, reuse.used_at = value.first_use, site
         updated, latest = self.ledger.updated_since(value.tick)
         if updated & value.live:
@@ -201,68 +209,75 @@ class Lineage:
             reuse.outdated |= updated & value.live
         return reuse
 
-    def _aged(self, tensor: Tensor, value: Value, site: Site) -> Value:
+    def _reused(self, tensor: Tensor, value: TracedValue, site: CallSite) -> TracedValue:
         reuse = self.reuse(value, site, tensor.numel() == 1)
-        taint = value.taint or Taint()
-        return value.with_taint(
-            Taint(taint.cuts, taint.last, taint.aged | {reuse: (value.tick, value.live)}, taint.echoes | {reuse})
+        upstream = value.upstream or Upstream()
+        return value.with_upstream(
+            Upstream(
+                upstream.cuts,
+                upstream.last,
+                upstream.live_reuses | {reuse: (value.tick, value.live)},
+                upstream.all_reuses | {reuse},
+            )
         )
 
-    def _compare(self, old: Value, new: Value) -> None:
-        if old.taint is None:
+    def _compare(self, old: TracedValue, new: TracedValue) -> None:
+        if old.upstream is None:
             return
-        behind = new.live | (new.taint.sources if new.taint else 0)
-        for reuse in old.taint.echoes:
-            if behind & reuse.live and not (new.taint and reuse in new.taint.echoes):
+        behind = new.live | (new.upstream.sources if new.upstream else 0)
+        for reuse in old.upstream.all_reuses:
+            if behind & reuse.live and not (new.upstream and reuse in new.upstream.all_reuses):
                 reuse.compared = True
-                if old.site is reuse.site and max(old.mixture, new.mixture) < DATA:
+                if old.site is reuse.site and max(old.ingredients, new.ingredients) < WITH_DATA:
                     reuse.anchor = True
 
     # Making the values of its results.
 
-    def combine(self, inputs: Inputs, site: Site | None, mixture: int = PURE) -> Value:
-        live, scalars, taint, second_order = 0, 0, None, False
+    def combine(self, inputs: Inputs, site: CallSite | None, ingredients: int = ONLY_TRAINABLES) -> TracedValue:
+        live, scalars, upstream, second_order = 0, 0, None, False
         for _, value in inputs:
             live |= value.live
             scalars |= value.scalars
-            if value.taint is not None:
-                taint = join(taint, value.taint)
-                if value.taint.last and not value.live:
-                    mixture = DATA if value.mixture == DATA else max(mixture, CONSTANTS)
-            if value.mixture > mixture:
-                mixture = value.mixture
+            if value.upstream is not None:
+                upstream = join(upstream, value.upstream)
+                if value.upstream.last and not value.live:
+                    ingredients = WITH_DATA if value.ingredients == WITH_DATA else max(ingredients, WITH_CONSTANTS)
+            if value.ingredients > ingredients:
+                ingredients = value.ingredients
             second_order = second_order or value.second_order
-        made = Value(live, taint, site, self.ledger.tick, mixture)
+        made = TracedValue(live, upstream, site, self.ledger.tick, ingredients)
         made.second_order, made.scalars = second_order, scalars
         return made
 
-    def derive(self, operation: Operation, inputs: Inputs, others: list[Any], site: Site) -> Value:
-        mixture = DATA if operation.takes_data else PURE
-        if others and not mixture and any(isinstance(other, Tensor) and other.numel() > 1 for other in others):
-            mixture = DATA if operation.name in PRODUCTS else CONSTANTS
-        made = self.combine(inputs, site, mixture)
-        made.lossy = operation.lossy
+    def derive(self, operation: Operation, inputs: Inputs, others: list[Any], site: CallSite) -> TracedValue:
+        ingredients = WITH_DATA if operation.takes_data else ONLY_TRAINABLES
+        if others and not ingredients and any(isinstance(other, Tensor) and other.numel() > 1 for other in others):
+            ingredients = WITH_DATA if operation.name in PRODUCTS else WITH_CONSTANTS
+        made = self.combine(inputs, site, ingredients)
+        made.loss_like = operation.loss_like
         made.cloned = operation.name == "clone" or (inputs[0][1].cloned and all(value.cloned for _, value in inputs))
-        if made.taint is not None:
+        if made.upstream is not None:
             _note_fate(operation, inputs, made)
         return made
 
-    def produce(self, operation: Operation, inputs: Inputs, args: tuple[Any, ...], out: Tensor, made: Value) -> None:
+    def produce(
+        self, operation: Operation, inputs: Inputs, args: tuple[Any, ...], out: Tensor, made: TracedValue
+    ) -> None:
         """Attach `made` to a result that has kept whatever graph its inputs had."""
         if operation.linearity:
             terms.follow(operation, inputs, args, out, made)
-        if made.live or made.taint is not None:
+        if made.live or made.upstream is not None:
             self.attach(out, made)
         if made.live and made.site is not None:
             self.note_result(made.site, out, made, operation.name)
             adds = operation.linearity == "add" and len(inputs) == 2 and made.scalars & made.site.bit
-            if adds and all(value.live and value.tick == made.tick and not value.is_leaf for _, value in inputs):
+            if adds and all(value.live and value.tick == made.tick and not value.is_trainable for _, value in inputs):
                 self.sums[made.site] = inputs[0][1], inputs[1][1]
             if self.keep_nodes:
                 for cut in made.last:
                     cut.entry_node = cut.entry_node or out.grad_fn
 
-    def note_result(self, site: Site, out: Tensor, made: Value, operation: str) -> None:
+    def note_result(self, site: CallSite, out: Tensor, made: TracedValue, operation: str) -> None:
         if site.last_tick != made.tick:
             site.last_tick = made.tick
             site.ticks += 1
@@ -272,7 +287,7 @@ class Lineage:
             site.scalar_live |= made.live
             made.scalars |= site.bit
 
-    def cut_site(self, site: Site, kind: CutKind, operation: str, sources: int) -> CutSite:
+    def cut_site(self, site: CallSite, kind: CutKind, operation: str, sources: int) -> CutSite:
         cut = self.cuts.get((site, kind, operation))
         if cut is None:
             cut = CutSite(site, kind, operation, self.sites.route().foreign)
@@ -284,21 +299,27 @@ class Lineage:
             cut.ticks += 1
         return cut
 
-    def sever(self, made: Value, cut: CutSite, inputs: Inputs) -> Value:
+    def sever(self, made: TracedValue, cut: CutSite, inputs: Inputs) -> TracedValue:
         """The value that is left of `made` after `cut`."""
         # The logged value of the last step's loss is as old as that loss.
-        tick = inputs[0][1].tick if cut.kind in _SAME_VALUE and not inputs[0][1].is_leaf else made.tick
-        dead = Value(0, after_cut(made.taint, cut, made.live, tick), cut.site, made.tick, made.mixture)
+        tick = inputs[0][1].tick if cut.kind in _SAME_VALUE and not inputs[0][1].is_trainable else made.tick
+        dead = TracedValue(0, after_cut(made.upstream, cut, made.live, tick), cut.site, made.tick, made.ingredients)
         cut.scalars |= made.scalars
         for earlier in made.last if cut.kind is CutKind.FLAT else ():
             earlier.bypassed |= earlier is not cut and not made.cuts[earlier] & ~made.live
-        dead.lossy, dead.second_order = made.lossy, made.second_order
+        dead.loss_like, dead.second_order = made.loss_like, made.second_order
         if len(inputs) == 1 and cut.kind in _SAME_VALUE | NEW_TENSORS:
             source = inputs[0][1]
-            dead.twins, dead.lossy, dead.is_leaf = terms.identities(source), source.lossy, source.is_leaf
+            dead.linear_in, dead.loss_like, dead.is_trainable = (
+                terms.identities(source),
+                source.loss_like,
+                source.is_trainable,
+            )
         elif len(inputs) == 1 and cut.kind is CutKind.NO_GRAD:
-            dead.is_leaf = made.cloned and inputs[0][1].is_leaf
-        cut.source = cut.source or next((value.site for _, value in inputs if value.live and not value.is_leaf), None)
+            dead.is_trainable = made.cloned and inputs[0][1].is_trainable
+        cut.source = cut.source or next(
+            (value.site for _, value in inputs if value.live and not value.is_trainable), None
+        )
         if self.keep_nodes:
             sources = (
                 torch_private.node_of(tensor) for tensor, value in inputs if value.live and isinstance(tensor, Tensor)
@@ -306,7 +327,7 @@ class Lineage:
             cut.source_node = next(filter(None, sources), None)
         return dead
 
-    def lose(self, operation: Operation, inputs: Inputs, out: Tensor, made: Value) -> Value:
+    def lose(self, operation: Operation, inputs: Inputs, out: Tensor, made: TracedValue) -> TracedValue:
         """The value of a result that has no graph, although an input had."""
         assert made.site is not None
         if operation.role == "rewrap":
@@ -323,7 +344,7 @@ class Lineage:
             cut = self.cut_site(made.site, CutKind.DISCRETE, spelling, made.live)
         return self.sever(made, cut, inputs)
 
-    def _in_region(self, operation: Operation, out: Tensor, made: Value) -> CutSite:
+    def _in_region(self, operation: Operation, out: Tensor, made: TracedValue) -> CutSite:
         assert made.site is not None
         region = self.switched_off
         for cut, tick in made.last.items():
@@ -341,12 +362,12 @@ class Lineage:
         return cut
 
 
-def mark_deliberate(value: Value, *kinds: CutKind) -> None:
+def mark_deliberate(value: TracedValue, *kinds: CutKind) -> None:
     for cut in value.last:
         cut.deliberate |= cut.kind in kinds
 
 
-def _note_fate(operation: Operation, inputs: Inputs, made: Value) -> None:
+def _note_fate(operation: Operation, inputs: Inputs, made: TracedValue) -> None:
     """A gradient that is fed to a layer is a constant by design. So is a sample that meets its own distribution."""
     for cut in made.last:
         if cut.operation in _DRAWS and not cut.scored:
@@ -367,7 +388,7 @@ def _scores(operation: Operation, inputs: Inputs, cut: CutSite) -> bool:
     return {bool(value.live & cut.sources) for _, value in inputs if cut in value.cuts} == {True, False}
 
 
-def _follows_its_leaf(tensor: Any) -> bool:
+def _follows_its_trainable(tensor: Any) -> bool:
     """A view of a trainable shows its updates, until a cast gives the trainable other memory."""
     base = torch_private.base_of(tensor) if isinstance(tensor, Tensor) else tensor
     if base is tensor or base.grad_fn is not None:

@@ -17,12 +17,12 @@ import torch
 from torch import Tensor, nn
 
 from gradlint.observe import torch_private
-from gradlint.observe.code.frames import Site, variables
+from gradlint.observe.code.frames import CallSite, variables
 from gradlint.observe.code.syntax import Syntax, container, targets
 from gradlint.observe.gradients import checksum
-from gradlint.observe.ledger import Hidden, Leaf, shape_of
+from gradlint.observe.ledger import HiddenMember, TrainableEntry, shape_of
 from gradlint.observe.lineage import Lineage
-from gradlint.observe.values import Value
+from gradlint.observe.values import TracedValue
 
 EAGER_SEARCHES = 12  # after these, one at every power of two
 MOST_OBJECTS = 20_000  # besides modules, in one search
@@ -38,17 +38,19 @@ _DULL = (str, bytes, int, float, type, ModuleType, FunctionType, torch.optim.Opt
 class _Place:
     path: str
     depth: int = 0  # steps through anything but registered members
-    family: nn.Module | None = None
+    model: nn.Module | None = None
     owner: nn.Module | None = None
-    hidden: Hidden | None = None
-    stored: Site | None = None  # the user's statement that put the innermost member on its module
+    hidden: HiddenMember | None = None
+    stored: CallSite | None = None  # the user's statement that put the innermost member on its module
     passing: bool = False  # it starts at a variable that stands for one thing after another, as `self` does
 
 
 @dataclass
-class _Search:
-    found: dict[Leaf, list[tuple[_Place, bool]]] = field(default_factory=dict)  # and whether it is registered there
-    computed: list[tuple[_Place, Value]] = field(default_factory=list)
+class _NameSearch:
+    found: dict[TrainableEntry, list[tuple[_Place, bool]]] = field(
+        default_factory=dict
+    )  # and whether it is registered there
+    computed: list[tuple[_Place, TracedValue]] = field(default_factory=list)
     seen: set[int] = field(default_factory=set)
     budget: int = MOST_OBJECTS
 
@@ -57,9 +59,9 @@ class Names:
     def __init__(self, lineage: Lineage, syntax: Syntax) -> None:
         self.lineage, self.ledger, self.sites, self.syntax = lineage, lineage.ledger, lineage.sites, syntax
         self.adopted: dict[str, nn.Module] = {}
-        self.computed: dict[Site, str] = {}  # the names of tensors that have a graph
+        self.computed: dict[CallSite, str] = {}  # the names of tensors that have a graph
         self.all_zero = 0  # trainables that had nothing but zeros for a gradient, and hold nothing but zeros
-        self._stores: dict[tuple[type, str], Site | None] = {}
+        self._stores: dict[tuple[type, str], CallSite | None] = {}
         self._searches = 0
         self._modules: list[weakref.ref[nn.Module]] = []  # those of the latest search
 
@@ -76,44 +78,46 @@ class Names:
         """`module.requires_grad = True` unfreezes nothing, and no hook tells of it."""
         for module in (ref() for ref in self._modules):
             if module is not None and vars(module).get("requires_grad") is True:
-                for leaf in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
-                    leaf.misspelt = "requires_grad"
+                for trainable in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
+                    trainable.misspelt = "requires_grad"
 
-    def of(self, leaf: Leaf) -> str:
-        if leaf.name:
-            return leaf.name
-        statement = self.syntax.statement(leaf.site.calls[0]) if leaf.site and leaf.site.calls else None
+    def of(self, trainable: TrainableEntry) -> str:
+        if trainable.name:
+            return trainable.name
+        statement = self.syntax.statement(trainable.site.calls[0]) if trainable.site and trainable.site.calls else None
         inline = any(
             isinstance(n, ast.Call) and isinstance(n.func, ast.Call) for n in ast.walk(statement or ast.Pass())
         )
-        assigned = "" if inline else self._assigned(leaf.site)  # in `y = nn.Linear(2, 2)(x)`, `y` is not the layer
-        if leaf.maker != "layer" and assigned:
+        assigned = "" if inline else self._assigned(trainable.site)  # in `y = nn.Linear(2, 2)(x)`, `y` is not the layer
+        if trainable.maker != "layer" and assigned:
             return assigned
-        return ".".join(filter(None, [assigned or leaf.member[0], leaf.member[1]])) or "tensor"
+        return ".".join(filter(None, [assigned or trainable.member[0], trainable.member[1]])) or "tensor"
 
-    def _assigned(self, site: Site | None) -> str:
+    def _assigned(self, site: CallSite | None) -> str:
         found = targets(self.syntax.statement(site.calls[0])) if site and site.calls else []
         return ast.unparse(container(found[0])) if len(found) == 1 else ""
 
     def note_values(self) -> None:
         """What can only be read while the tensors are there."""
         self._note_switches()
-        for leaf, tensor in self.ledger.alive():
-            leaf.requires_grad = tensor.requires_grad
-            if not leaf.requires_grad and (stray := _misspelt_switch(tensor)):
-                leaf.misspelt = stray
+        for trainable, tensor in self.ledger.alive():
+            trainable.requires_grad = tensor.requires_grad
+            if not trainable.requires_grad and (stray := _misspelt_switch(tensor)):
+                trainable.misspelt = stray
             if (
-                leaf.checksum is not None
+                trainable.checksum is not None
                 and (now := checksum(tensor)) is not None
-                and now.item() != leaf.checksum.item()
+                and now.item() != trainable.checksum.item()
             ):
-                self.ledger.overwritten |= leaf.bit  # by a way that we cannot see, such as an optimizer's master copy
-            if leaf.graded and not self.ledger.nonzero & leaf.bit and not tensor.is_meta:
+                self.ledger.overwritten |= (
+                    trainable.bit
+                )  # by a way that we cannot see, such as an optimizer's master copy
+            if trainable.passes_with_gradient and not self.ledger.nonzero & trainable.bit and not tensor.is_meta:
                 is_zero = not torch_private.local_part(tensor).any()
-                self.all_zero = self.all_zero & ~leaf.bit | leaf.bit * is_zero
+                self.all_zero = self.all_zero & ~trainable.bit | trainable.bit * is_zero
 
     def search(self, frames: Sequence[FrameType] = ()) -> None:
-        search, self._modules = _Search(), []
+        search, self._modules = _NameSearch(), []
         roots = deque(self._variables(frames))
         modules: list[tuple[nn.Module, _Place]] = [(model, _Place(name)) for name, model in self.adopted.items()]
         while roots:
@@ -126,7 +130,7 @@ class Names:
         adopted = len(self.adopted)
         modules[adopted:] = sorted(modules[adopted:], key=lambda pair: (-_size(pair[0]), pair[1].passing))
         for module, place in modules:
-            self._walk(module, replace(place, family=module), search)
+            self._walk(module, replace(place, model=module), search)
         self._settle(search)
         self.ledger.changed = False
 
@@ -142,7 +146,7 @@ class Names:
                 if str(name)[:1].isalpha():  # the others are a notebook's history, or pytest's rewritten assertions
                     yield thing, _Place(name, passing=name in passing or bool(main and frame in own))
 
-    def _inside(self, thing: Any, place: _Place, search: _Search) -> list[tuple[Any, _Place]]:
+    def _inside(self, thing: Any, place: _Place, search: _NameSearch) -> list[tuple[Any, _Place]]:
         """Notes a tensor, and answers what anything else holds."""
         if _is(thing, Tensor):
             self._tensor(thing, place, search, registered=False)
@@ -168,7 +172,7 @@ class Names:
             (item, replace(place, path=place.path + step, depth=depth)) for step, item in items if not _is(item, _DULL)
         ]
 
-    def _walk(self, root: nn.Module, start: _Place, search: _Search) -> None:
+    def _walk(self, root: nn.Module, start: _Place, search: _NameSearch) -> None:
         registered, loose = deque([(root, start)]), deque[tuple[Any, _Place]]()
         while registered or loose:
             if not registered:  # only once all that is registered has been found
@@ -196,7 +200,7 @@ class Names:
                     inner = self._member(place, module, name)
                     kind = "tensor" if _is(thing, Tensor) else type(thing).__name__
                     loose.append(
-                        (thing, replace(inner, depth=1, hidden=place.hidden or Hidden(name, kind, inner.stored)))
+                        (thing, replace(inner, depth=1, hidden=place.hidden or HiddenMember(name, kind, inner.stored)))
                     )
 
     def _member(self, place: _Place, module: nn.Module, name: str) -> _Place:
@@ -206,66 +210,70 @@ class Names:
             self._stores[key] = self.sites.of_calls((call,)) if call else None
         path = f"{place.path}.{name}" if place.path else name
         return _Place(
-            path, place.depth, place.family, module, place.hidden, self._stores[key] or place.stored, place.passing
+            path, place.depth, place.model, module, place.hidden, self._stores[key] or place.stored, place.passing
         )
 
-    def _tensor(self, tensor: Tensor, place: _Place, search: _Search, registered: bool) -> None:
+    def _tensor(self, tensor: Tensor, place: _Place, search: _NameSearch, registered: bool) -> None:
         if (node := torch_private.node_of(tensor)) is not None and not registered:
             search.computed.append((place, self.lineage.of_node(node)))
         elif registered or id(tensor) in self.ledger.by_id or _is_trainable(tensor):
-            search.found.setdefault(self.ledger.leaf(tensor), []).append((place, registered))
+            search.found.setdefault(self.ledger.entry(tensor), []).append((place, registered))
 
-    def _settle(self, search: _Search) -> None:
-        for leaf in self.ledger.leaves:
-            leaf.current = leaf in search.found
-        for leaf, places in search.found.items():
-            assigned = self._assigned(leaf.site) if len(places) > 1 else ""
+    def _settle(self, search: _NameSearch) -> None:
+        for trainable in self.ledger.trainables:
+            trainable.current = trainable in search.found
+        for trainable, places in search.found.items():
+            assigned = self._assigned(trainable.site) if len(places) > 1 else ""
             place, registered = min(
                 places,
                 key=lambda pair: (
                     not pair[1] or pair[0].hidden is not None,
-                    pair[0].family is None,
+                    pair[0].model is None,
                     pair[0].path != assigned,
                     pair[0].passing,
                     pair[0].depth,
                 ),
             )
-            if place.family is None and leaf.family and leaf.is_parameter:
-                leaf.current = False  # only a leftover variable still has it
+            if place.model is None and trainable.model_id and trainable.is_parameter:
+                trainable.current = False  # only a leftover variable still has it
                 continue
-            self._name(leaf, place)
-            leaf.wrapped = False
+            self._name(trainable, place)
+            trainable.wrapped = False
             if registered and place.owner is not None:
-                leaf.owner, leaf.in_eval = weakref.ref(place.owner), not place.owner.training
-        for place, value in sorted(search.computed, key=lambda pair: pair[0].family is None):
+                trainable.owner, trainable.in_eval = weakref.ref(place.owner), not place.owner.training
+        for place, value in sorted(search.computed, key=lambda pair: pair[0].model is None):
             if value.site is None and place.hidden is not None:
                 value.site = place.hidden.site  # made before we looked
             if value.site is not None:
                 self.computed.setdefault(value.site, place.path)
             if value.live and not value.live & (value.live - 1):
-                [leaf] = self.ledger.each(value.live)
-                if not leaf.current and not leaf.family and _made_together(leaf, value, place):
-                    self._name(leaf, place)
-                    leaf.wrapped = leaf.current = True
-                elif leaf.wrapped and leaf.name == place.path:
-                    leaf.current = True
+                [trainable] = self.ledger.each(value.live)
+                if not trainable.current and not trainable.model_id and _made_together(trainable, value, place):
+                    self._name(trainable, place)
+                    trainable.wrapped = trainable.current = True
+                elif trainable.wrapped and trainable.name == place.path:
+                    trainable.current = True
 
-    def _name(self, leaf: Leaf, place: _Place) -> None:
-        if not (leaf.name and place.passing and leaf.family == id(place.family)):
-            leaf.name = place.path
-        leaf.family, leaf.hidden = id(place.family) if place.family is not None else 0, place.hidden
-        leaf.site = leaf.site or place.stored
-        if (tensor := leaf.tensor()) is not None:
-            leaf.device, leaf.shape = str(tensor.device), shape_of(tensor)
+    def _name(self, trainable: TrainableEntry, place: _Place) -> None:
+        if not (trainable.name and place.passing and trainable.model_id == id(place.model)):
+            trainable.name = place.path
+        trainable.model_id, trainable.hidden = id(place.model) if place.model is not None else 0, place.hidden
+        trainable.site = trainable.site or place.stored
+        if (tensor := trainable.tensor()) is not None:
+            trainable.device, trainable.shape = str(tensor.device), shape_of(tensor)
 
 
-def _made_together(leaf: Leaf, value: Value, place: _Place) -> bool:
+def _made_together(trainable: TrainableEntry, value: TracedValue, place: _Place) -> bool:
     """Whether `value` is what the code kept instead of the leaf."""
-    if leaf.maker == "found":
+    if trainable.maker == "found":
         return place.hidden is not None
-    if leaf.maker not in ("user", "marked") or leaf.loaded or not (leaf.site and leaf.site.calls and value.site):
+    if (
+        trainable.maker not in ("user", "marked")
+        or trainable.loaded
+        or not (trainable.site and trainable.site.calls and value.site)
+    ):
         return False
-    return leaf.uses == 1 and value.tick == leaf.born and value.site.calls[1:] == leaf.site.calls[1:]
+    return trainable.uses == 1 and value.tick == trainable.born and value.site.calls[1:] == trainable.site.calls[1:]
 
 
 def _is_trainable(tensor: Tensor) -> bool:

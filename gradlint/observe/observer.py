@@ -13,18 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from gradlint.observe import patches, torch_private
-from gradlint.observe.code.frames import Sites, is_user_file
+from gradlint.observe.code.frames import CallSites, is_user_file
 from gradlint.observe.code.syntax import Locate, Syntax, default_locate
 from gradlint.observe.escapes import Escapes
-from gradlint.observe.leaves import Leaves
 from gradlint.observe.ledger import Ledger
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.names import Names
 from gradlint.observe.operations import Operation
-from gradlint.observe.passes import Backward, CutEdge, Passes, Request, Running
+from gradlint.observe.passes import Backward, CutEdge, EngineCall, Passes, RunningPass
 from gradlint.observe.patches import MODE, observers, thread
 from gradlint.observe.steps import Steps
 from gradlint.observe.tracer import Tracer
+from gradlint.observe.trainables import Trainables
 from gradlint.observe.verdicts import judge
 from gradlint.observe.verdicts.case import Case, Failure
 from gradlint.observe.writes import Writes
@@ -53,12 +53,12 @@ class Observer:
     ) -> None:
         self.allow, self.rescue = tuple(allow), rescue
         self._on_progress, self._before_backward, self._follow_fork = on_progress, before_backward, follow_fork
-        self.ledger, self.sites, self.syntax = Ledger(), Sites(is_user), Syntax(locate)
+        self.ledger, self.sites, self.syntax = Ledger(), CallSites(is_user), Syntax(locate)
         self.lineage = Lineage(self.ledger, self.sites)
         self.lineage.keep_nodes = before_backward is not None
         self.writes = Writes(self.lineage)
-        self.leaves = Leaves(self.lineage, self.writes, self.syntax)
-        self.tracer = Tracer(self.lineage, Escapes(self.lineage, self.syntax), self.writes, self.leaves)
+        self.trainables = Trainables(self.lineage, self.writes, self.syntax)
+        self.tracer = Tracer(self.lineage, Escapes(self.lineage, self.syntax), self.writes, self.trainables)
         self.steps, self._passes = Steps(self), Passes(self.lineage)
         self.namer = Names(self.lineage, self.syntax)
         self._failure: Failure | None = None
@@ -108,7 +108,7 @@ class Observer:
         """The name of each trainable, by its id."""
         if self._final_names is not None:
             return self._final_names
-        return {id(tensor): self.namer.of(leaf) for leaf, tensor in self.ledger.alive()}
+        return {id(tensor): self.namer.of(trainable) for trainable, tensor in self.ledger.alive()}
 
     def files(self) -> list[str]:
         """The user's files that ran."""
@@ -182,7 +182,7 @@ class Observer:
         if role == "set-requires-grad":
             before = self.safely(getattr, args[0], "requires_grad")
             result = self.run(func, args, kwargs)
-            self.safely(self.leaves.switched, args[0], before)
+            self.safely(self.trainables.switched, args[0], before)
             return result
         if not self._traces:
             return self.run(func, args, kwargs)
@@ -199,7 +199,7 @@ class Observer:
     def backward(self, engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.steps.recover()
         if thread.backward_depth:
-            self.safely(lambda: self.ledger.reach(self._passes.root(Request.of(args, kwargs))))
+            self.safely(lambda: self.ledger.reach(self._passes.root(EngineCall.of(args, kwargs))))
             return engine(*args, **kwargs)
         if thread.muted and not thread.steps:
             return engine(*args, **kwargs)
@@ -228,15 +228,15 @@ class Observer:
         self.tell_progress()
         return results
 
-    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Running:
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RunningPass:
         with self.ledger.lock:
-            running = self._passes.begin(Request.of(args, kwargs))
+            running = self._passes.begin(EngineCall.of(args, kwargs))
             self.namer.refresh()
         if self._before_backward is not None:
             self._before_backward(self._describe(running))
         return running
 
-    def _describe(self, running: Running) -> Backward:
+    def _describe(self, running: RunningPass) -> Backward:
         ledger, names = self.ledger, self.namer
         cuts = []
         for cut, sources in running.record.root.cuts.items():
@@ -245,7 +245,7 @@ class Observer:
                 cuts.append(CutEdge(location, cut.operation, named, cut.source_node, cut.entry_node))
             cut.source_node = cut.entry_node = None
         roots = tuple(root for root in running.request.roots if isinstance(root, Tensor))
-        trainables = {names.of(leaf): tensor for leaf, tensor in ledger.alive() if tensor.requires_grad}
+        trainables = {names.of(trainable): tensor for trainable, tensor in ledger.alive() if tensor.requires_grad}
         return Backward(running.record.kind, roots, trainables, tuple(cuts))
 
     def tell_progress(self) -> None:

@@ -100,7 +100,7 @@ class Operation:
     role: Role = "plain"
     in_place: bool = False
     linearity: Linearity = ""
-    lossy: bool = False
+    loss_like: bool = False
     takes_data: bool = False
     arguments: slice | None = None  # the positional arguments whose values count, if not all
 
@@ -143,7 +143,7 @@ def classify(func: Any) -> Operation:
         role,
         in_place,
         next((linearity for linearity, names in _LINEAR.items() if stem in names), ""),
-        lossy=is_loss or stem in _MAGNITUDES,
+        loss_like=is_loss or stem in _MAGNITUDES,
         takes_data=is_loss or name in LAYERS,
         arguments=slice(1) if name in FIRST_ARGUMENT_ONLY else slice(1, None) if name in NOT_FIRST_ARGUMENT else None,
     )

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from torch import Tensor
 
 from gradlint.observe import torch_private
-from gradlint.observe.ledger import Leaf, Pass
+from gradlint.observe.ledger import PassEntry, TrainableEntry
 from gradlint.observe.lineage import Inputs, Lineage
 from gradlint.observe.operations import Operation
-from gradlint.observe.values import DATA, Value, after_cut
+from gradlint.observe.values import WITH_DATA, TracedValue, after_cut
 from gradlint.record.cut_kinds import (
     CutKind,
 )
@@ -41,7 +41,7 @@ class Backward:
 
 
 @dataclass(slots=True)
-class Request:
+class EngineCall:
     """The arguments of one call of the autograd engine."""
 
     roots: tuple[Any, ...]
@@ -51,29 +51,33 @@ class Request:
     accumulates: bool
 
     @classmethod
-    def of(cls, args: Sequence[Any], kwargs: dict[str, Any]) -> Request:
+    def of(cls, args: Sequence[Any], kwargs: dict[str, Any]) -> EngineCall:
         return cls(tuple(args[0]), bool(args[2]), bool(args[3]), tuple(args[4]), bool(kwargs.get("accumulate_grad")))
 
 
 @dataclass
-class Running:
-    request: Request
-    record: Pass
-    before: dict[Leaf, tuple[Tensor, int]]
+class RunningPass:
+    request: EngineCall
+    record: PassEntry
+    before: dict[TrainableEntry, tuple[Tensor, int]]
 
 
 class Passes:
     def __init__(self, lineage: Lineage) -> None:
         self.lineage, self.ledger = lineage, lineage.ledger
 
-    def root(self, request: Request) -> Value:
+    def root(self, request: EngineCall) -> TracedValue:
         lineage, site = self.lineage, self.lineage.sites.here()
         inputs: Inputs = []
         lineage.gather(request.roots, inputs, [])
         lineage.use(inputs, site, _BACKWARD)
-        return inputs[0][1].with_taint(inputs[0][1].taint) if len(inputs) == 1 else lineage.combine(inputs, site, DATA)
+        return (
+            inputs[0][1].with_upstream(inputs[0][1].upstream)
+            if len(inputs) == 1
+            else lineage.combine(inputs, site, WITH_DATA)
+        )
 
-    def begin(self, request: Request) -> Running:
+    def begin(self, request: EngineCall) -> RunningPass:
         ledger = self.ledger
         wanted = -1
         if request.inputs:
@@ -84,21 +88,21 @@ class Passes:
         scalar = len(request.roots) == 1 and isinstance(request.roots[0], Tensor) and request.roots[0].numel() == 1
         kind: Literal["backward", "grad"] = "backward" if request.accumulates else "grad"
         site, root = self.lineage.sites.here(), self.root(request)
-        record = Pass(site, kind, ledger.tick, root, scalar, wanted, request.retains, request.creates_graph)
+        record = PassEntry(site, kind, ledger.tick, root, scalar, wanted, request.retains, request.creates_graph)
         ledger.begin(record)
-        return Running(request, record, ledger.snapshot(root.live) if request.accumulates else {})
+        return RunningPass(request, record, ledger.snapshot(root.live) if request.accumulates else {})
 
-    def end(self, running: Running, results: Any) -> None:
+    def end(self, running: RunningPass, results: Any) -> None:
         ledger, request, record = self.ledger, running.request, running.record
         if request.accumulates:
             ledger.end(record, ledger.arrivals(running.before, record.root.live & record.wanted))
             return
         pairs = [(given, grad) for given, grad in zip(request.inputs, results, strict=True) if grad is not None]
-        ledger.end(record, [(leaf, grad) for given, grad in pairs if (leaf := ledger.by_id.get(id(given)))])
+        ledger.end(record, [(trainable, grad) for given, grad in pairs if (trainable := ledger.by_id.get(id(given)))])
         for given, grad in pairs:
             self._stamp(record, given, grad)
 
-    def overwritten(self, request: Request) -> dict[int, int]:
+    def overwritten(self, request: EngineCall) -> dict[int, int]:
         """For each node whose saved tensors were changed: the serials of the values around it, mapped to its own."""
         pending = [root.grad_fn for root in request.roots if isinstance(root, Tensor) and root.grad_fn is not None]
         seen = set(pending)
@@ -113,15 +117,17 @@ class Passes:
             seen.update(before)
         return serials
 
-    def _stamp(self, record: Pass, given: Any, grad: Tensor) -> None:
+    def _stamp(self, record: PassEntry, given: Any, grad: Tensor) -> None:
         lineage, root, tick = self.lineage, record.root, self.ledger.tick
-        leaf = self.ledger.by_id.get(id(given))
+        trainable = self.ledger.by_id.get(id(given))
         if grad.grad_fn is not None:
-            value = Value(root.live, root.taint, record.site, tick, DATA)
-            value.second_order = leaf is None or leaf.is_parameter or bool(self.ledger.held & leaf.bit)
+            value = TracedValue(root.live, root.upstream, record.site, tick, WITH_DATA)
+            value.second_order = trainable is None or trainable.is_parameter or bool(self.ledger.held & trainable.bit)
             lineage.attach(grad, value)
         elif not record.creates_graph:
             cut = lineage.cut_site(record.site, CutKind.GRADIENT, "autograd.grad", root.live)
-            is_input = leaf is not None and not leaf.is_parameter and not self.ledger.held & leaf.bit
-            cut.of_input = is_input and not root.lossy  # the gradient of a loss is a direction, as in an attack
-            lineage.remember(grad, Value(0, after_cut(root.taint, cut, root.live, tick), record.site, tick, DATA))
+            is_input = trainable is not None and not trainable.is_parameter and not self.ledger.held & trainable.bit
+            cut.of_input = is_input and not root.loss_like  # the gradient of a loss is a direction, as in an attack
+            lineage.remember(
+                grad, TracedValue(0, after_cut(root.upstream, cut, root.live, tick), record.site, tick, WITH_DATA)
+            )

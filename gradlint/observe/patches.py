@@ -24,18 +24,18 @@ if TYPE_CHECKING:
 _MISSING = object()
 
 
-class Thread(threading.local):
+class ThreadState(threading.local):
     muted = 0  # above zero, operations pass unseen
     backward_depth = 0
     inside: list[int] | None = None  # in a custom Function's forward: the trainables that it has used
     steps: tuple[Any, ...] = ()  # the optimizer steps in progress, outermost first
 
 
-thread = Thread()
+thread = ThreadState()
 observers: list[Observer] = []  # only the last one watches
 
 
-class _Mode(TorchFunctionMode):
+class _ObservingMode(TorchFunctionMode):
     def __init__(self) -> None:
         self._operations: dict[Any, Operation] = {}
 
@@ -52,7 +52,7 @@ class _Mode(TorchFunctionMode):
         return observer.operate(operation, func, args, kwargs)
 
 
-MODE = _Mode()
+MODE = _ObservingMode()
 
 
 class Muted:
@@ -174,14 +174,14 @@ def _parameter(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs
     finally:
         thread.muted -= 1
     if watching() and not torch_private.transforms_active():
-        observer.safely(observer.leaves.parameter, made, args[0] if args else kwargs.get("data"))
+        observer.safely(observer.trainables.parameter, made, args[0] if args else kwargs.get("data"))
     return made
 
 
 def _variable(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     made = real(cls, *args, **kwargs)
     if observer.tracing() and args and isinstance(args[0], Tensor):
-        observer.safely(observer.leaves.variable, made, args[0])
+        observer.safely(observer.trainables.variable, made, args[0])
     return made
 
 
@@ -238,13 +238,13 @@ def _scale(observer: Observer, real: Any, scaler: Any, /, *args: Any, **kwargs: 
 
 
 def _swap(observer: Observer, real: Any, first: Tensor, second: Tensor) -> None:
-    leaf, _ = observer.leaves.swapping(first, second)
+    trainable, _ = observer.trainables.swapping(first, second)
     try:
         with Muted():
             real(first, second)
     finally:
-        if leaf is not None:
-            leaf.ref = observer.ledger.bind(first, leaf)
+        if trainable is not None:
+            trainable.ref = observer.ledger.bind(first, trainable)
 
 
 def _in_thread(observer: Observer, real: Any, started: threading.Thread) -> None:
@@ -257,4 +257,4 @@ def _in_thread(observer: Observer, real: Any, started: threading.Thread) -> None
 
 def _attach(module: nn.Module, name: str, member: Any) -> None:
     if observer := watching():
-        observer.safely(observer.leaves.attached, module, name, member)
+        observer.safely(observer.trainables.attached, module, name, member)

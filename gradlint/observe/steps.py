@@ -11,28 +11,28 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from gradlint.observe.code.frames import Site, stack
+from gradlint.observe.code.frames import CallSite, stack
 from gradlint.observe.patches import Muted, thread
-from gradlint.observe.values import Value
+from gradlint.observe.values import TracedValue
 
 if TYPE_CHECKING:
     from gradlint.observe.observer import Observer
 
 
 @dataclass(eq=False)
-class _Step:
+class _OpenStep:
     optimizer: Optimizer
     frame: FrameType
-    site: Site
+    site: CallSite
     muted: Muted = field(default_factory=Muted)  # an optimizer's own arithmetic is not the model's
     updated: int = 0
-    offered: bool = False
+    noted: bool = False
 
 
 class Steps:
     def __init__(self, observer: Observer) -> None:
         self.observer, self.ledger, self.sites = observer, observer.ledger, observer.sites
-        self.refusal: tuple[Site, list[Value]] | None = (
+        self.refusal: tuple[CallSite, list[TracedValue]] | None = (
             None  # an optimizer that raised, and the non-leaves it was given
         )
 
@@ -43,7 +43,7 @@ class Steps:
             self.observer.namer.refresh()  # what it holds may be replaced before the first backward pass
             self.ledger.changed = True  # an object that builds it in `__init__` has no name yet but `self`
 
-    def _outside(self, optimizer: Optimizer) -> Site:
+    def _outside(self, optimizer: Optimizer) -> CallSite:
         """Where an optimizer of the user's own class is built, rather than its call of `super().__init__`."""
         own = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(optimizer).__mro__}
         return self.sites.of_calls(tuple(call for call in self.sites.here().calls if call.code not in own))
@@ -65,29 +65,29 @@ class Steps:
 
     def before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.recover()
-        step = _Step(optimizer, sys._getframe(2), self.sites.here())
+        step = _OpenStep(optimizer, sys._getframe(2), self.sites.here())
         outer = next((other for other in thread.steps if other.optimizer is optimizer), None)  # `super().step()`
         thread.steps = (*thread.steps, step)
         step.muted.__enter__()
         if outer is not None:
-            step.offered = True
-            if outer.offered and not outer.updated:
-                self._offer(outer)  # the subclass may have brought the gradients only now
+            step.noted = True
+            if outer.noted and not outer.updated:
+                self._note(outer)  # the subclass may have brought the gradients only now
             return None
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):
-            self._offer(step)
+            self._note(step)
             return None
         if "closure" in kwargs:
             return args, kwargs | {"closure": self._watched(closure, step)}
         return (args[0], self._watched(closure, step), *args[2:]), kwargs
 
-    def _offer(self, step: _Step) -> None:
-        step.offered = True
+    def _note(self, step: _OpenStep) -> None:
+        step.noted = True
         with self.ledger.lock:
-            step.updated |= self.observer.safely(self.ledger.offer, step.optimizer, step.site) or 0
+            step.updated |= self.observer.safely(self.ledger.before_step, step.optimizer, step.site) or 0
 
-    def _watched(self, closure: Callable[..., Any], step: _Step) -> Callable[..., Any]:
+    def _watched(self, closure: Callable[..., Any], step: _OpenStep) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
             if step not in thread.steps:
                 return closure(*args, **kwargs)
@@ -98,7 +98,7 @@ class Steps:
                 thread.steps = tuple(other for other in thread.steps if other is not step)
                 raise
             step.muted.__enter__()
-            self._offer(step)
+            self._note(step)
             return result
 
         return watched
@@ -106,9 +106,9 @@ class Steps:
     def after(self, optimizer: Optimizer) -> None:
         if not thread.steps or thread.steps[-1].optimizer is not optimizer:
             return
-        step: _Step = thread.steps[-1]
-        if not step.offered:
-            self._offer(step)
+        step: _OpenStep = thread.steps[-1]
+        if not step.noted:
+            self._note(step)
         self._leave()
         if not any(other.optimizer is optimizer for other in thread.steps):
             with self.ledger.lock:

@@ -7,18 +7,18 @@ from typing import Any
 from torch import Tensor
 
 from gradlint.observe.operations import Operation
-from gradlint.observe.values import PURE, Value, join
+from gradlint.observe.values import ONLY_TRAINABLES, TracedValue, join
 
 MOST_TERMS = 64
-MOST_TWINS = 8
+MOST_LINEAR_SOURCES = 8
 
 
-def terms_of(value: Value) -> tuple[Value, ...]:
+def terms_of(value: TracedValue) -> tuple[TracedValue, ...]:
     return value.terms or (value,)
 
 
 def follow(
-    operation: Operation, inputs: list[tuple[Any, Value]], args: tuple[Any, ...], out: Tensor, made: Value
+    operation: Operation, inputs: list[tuple[Any, TracedValue]], args: tuple[Any, ...], out: Tensor, made: TracedValue
 ) -> None:
     """Give `made`, the value of `out`, its terms. `inputs` pairs each tracked argument with its value."""
     linearity = operation.linearity
@@ -35,56 +35,58 @@ def follow(
         if linearity == "divide" and main[0] is not args[0]:
             return
         if any(type(factor) in (int, float) and factor == 0 for factor in args):
-            made.terms = (Value(made.live, None, made.site, made.tick, made.mixture),)  # switched off on purpose
+            made.terms = (
+                TracedValue(made.live, None, made.site, made.tick, made.ingredients),
+            )  # switched off on purpose
             return
     value = main[1]
-    made.terms, made.lossy, made.surrogate = value.terms, value.lossy, value.surrogate
-    made.twins = identities(value)
+    made.terms, made.loss_like, made.straight_through = value.terms, value.loss_like, value.straight_through
+    made.linear_in = identities(value)
     made.weighted = linearity == "multiply" and any(type(factor) is float for factor in args)
 
 
-def identities(value: Value) -> tuple[int, ...]:
-    return (value.serial, *value.twins[:MOST_TWINS])
+def identities(value: TracedValue) -> tuple[int, ...]:
+    return (value.serial, *value.linear_in[:MOST_LINEAR_SOURCES])
 
 
 def _is_scalar(operand: Any) -> bool:
     return not isinstance(operand, Tensor) or operand.numel() == 1
 
 
-def _add(operation: Operation, inputs: list[tuple[Any, Value]], out: Tensor, made: Value) -> None:
+def _add(operation: Operation, inputs: list[tuple[Any, TracedValue]], out: Tensor, made: TracedValue) -> None:
     values = [value for _, value in inputs]
-    made.twins = tuple(serial for value in values[:MOST_TWINS] for serial in identities(value)[:4])
-    made.lossy = any(value.lossy for value in values)
-    if out.numel() != 1 and made.taint is None and not any(value.terms for value in values) and not made.lossy:
+    made.linear_in = tuple(serial for value in values[:MOST_LINEAR_SOURCES] for serial in identities(value)[:4])
+    made.loss_like = any(value.loss_like for value in values)
+    if out.numel() != 1 and made.upstream is None and not any(value.terms for value in values) and not made.loss_like:
         return  # a residual connection
     dead = [(operand, value) for operand, value in inputs if not value.live and value.last]
     if operation.linearity == "join":
         # Item assignment fills a vector of terms one by one, and its first input is that vector.
         parts = inputs[1:] if operation.in_place and len(inputs) > 1 else inputs
-        splits = all(_is_scalar(operand) or value.lossy for operand, value in parts)
+        splits = all(_is_scalar(operand) or value.loss_like for operand, value in parts)
     elif out.numel() == 1:
         splits = True
     else:
-        lossy = made.lossy and all(value.lossy or _is_scalar(operand) for operand, value in dead)
-        splits = (lossy and operation.linearity == "add") or all(value.weighted for _, value in dead)
+        loss_like = made.loss_like and all(value.loss_like or _is_scalar(operand) for operand, value in dead)
+        splits = (loss_like and operation.linearity == "add") or all(value.weighted for _, value in dead)
     if not splits:
         return
     terms = [term for value in values for term in terms_of(value)]
     if dead and made.live:
         alive = {serial for value in values if value.live for serial in identities(value)}
         alive.update(serial for term in terms if term.live for serial in identities(term))
-        made.surrogate = any(alive.intersection(value.twins) for _, value in dead)
-        if made.surrogate or any(value.surrogate for value in values):
+        made.straight_through = any(alive.intersection(value.linear_in) for _, value in dead)
+        if made.straight_through or any(value.straight_through for value in values):
             # A straight-through estimate or a baseline: the constant sets the value, and its twin the gradient.
             terms = [term for term in terms if term.live]
     made.terms = _folded(terms)
 
 
-def _folded(terms: list[Value]) -> tuple[Value, ...]:
+def _folded(terms: list[TracedValue]) -> tuple[TracedValue, ...]:
     """One term for each kind: a penalty that is summed over every parameter stays one."""
-    kinds: dict[tuple[Any, ...], Value] = {}
+    kinds: dict[tuple[Any, ...], TracedValue] = {}
     for term in terms:
-        key = (tuple(term.last), bool(term.last) and bool(term.live) and term.live, term.mixture == PURE)
+        key = (tuple(term.last), bool(term.last) and bool(term.live) and term.live, term.ingredients == ONLY_TRAINABLES)
         if (known := kinds.get(key)) is None:
             kinds[key] = term
         elif term.live & ~known.live or term.last:
@@ -92,7 +94,7 @@ def _folded(terms: list[Value]) -> tuple[Value, ...]:
     return tuple(kinds.values())[:MOST_TERMS]
 
 
-def _both(first: Value, second: Value) -> Value:
-    both = first.with_taint(join(first.taint, second.taint))
+def _both(first: TracedValue, second: TracedValue) -> TracedValue:
+    both = first.with_upstream(join(first.upstream, second.upstream))
     both.live |= second.live
     return both

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from gradlint.observe import terms, torch_private
-from gradlint.observe.code.frames import Site
+from gradlint.observe.code.frames import CallSite
 from gradlint.observe.escapes import Escapes
-from gradlint.observe.leaves import Leaves
 from gradlint.observe.lineage import Inputs, Lineage, mark_deliberate
 from gradlint.observe.operations import OVERWRITES, PAIRWISE, SOFTMAXES, Operation
-from gradlint.observe.values import DATA, Value, after_cut, join, union
+from gradlint.observe.trainables import Trainables
+from gradlint.observe.values import WITH_DATA, TracedValue, after_cut, join, union
 from gradlint.observe.writes import Writes
 from gradlint.record.cut_kinds import (
     CutKind,
@@ -27,11 +27,13 @@ Finish = Callable[[Any], None]
 
 
 class Tracer:
-    def __init__(self, lineage: Lineage, escapes: Escapes, writes: Writes, leaves: Leaves) -> None:
-        self.lineage, self.escapes, self.writes, self.leaves = lineage, escapes, writes, leaves
+    def __init__(self, lineage: Lineage, escapes: Escapes, writes: Writes, trainables: Trainables) -> None:
+        self.lineage, self.escapes, self.writes, self.trainables = lineage, escapes, writes, trainables
         self.ledger, self.sites = lineage.ledger, lineage.sites
-        self.functions: dict[Site, tuple[type, int]] = {}  # each custom Function, and the trainables it was given
-        self.missing_gradient: tuple[Value, Site] | None = None  # the latest `.grad` that the user's code found empty
+        self.functions: dict[CallSite, tuple[type, int]] = {}  # each custom Function, and the trainables it was given
+        self.missing_gradient: tuple[TracedValue, CallSite] | None = (
+            None  # the latest `.grad` that the user's code found empty
+        )
         self.checkpoints = False  # a reentrant checkpoint has run
         self.after: dict[str, Callable[[Operation, Args, Kwargs, Any], None]] = {
             "plain": self._compute,
@@ -44,10 +46,10 @@ class Tracer:
             "get-grad": self._get_grad,
             "set-grad": self._set_grad,
             "set-data": self._set_data,
-            "get-requires-grad": lambda _, args, __, out: None if out else leaves.asked(args[0]),
+            "get-requires-grad": lambda _, args, __, out: None if out else trainables.asked(args[0]),
         }
 
-    def read(self, operation: Operation, args: Args, kwargs: Kwargs) -> tuple[Inputs, list[Any], Site | None]:
+    def read(self, operation: Operation, args: Args, kwargs: Kwargs) -> tuple[Inputs, list[Any], CallSite | None]:
         """The tracked arguments and the others, and the site unless nothing is tracked."""
         lineage = self.lineage
         inputs: Inputs = []
@@ -90,16 +92,16 @@ class Tracer:
             self._template(operation, args, kwargs, result)
 
     def _settle(
-        self, operation: Operation, inputs: Inputs, args: Args, kwargs: Kwargs, out: Tensor, made: Value
+        self, operation: Operation, inputs: Inputs, args: Args, kwargs: Kwargs, out: Tensor, made: TracedValue
     ) -> None:
         lineage = self.lineage
         if not made.live:
-            if made.taint is None:
+            if made.upstream is None:
                 return
             if operation.role == "flat":
                 mark_deliberate(made, CutKind.GRADIENT)
             if len(inputs) == 1 and (operation.linearity == "keep" or operation.name == "__deepcopy__"):
-                made.is_leaf = inputs[0][1].is_leaf
+                made.is_trainable = inputs[0][1].is_trainable
             lineage.produce(operation, inputs, args, out, made)
         elif torch_private.node_of(out) is None:
             if id(out) not in self.ledger.by_id:
@@ -114,7 +116,7 @@ class Tracer:
 
     def _template(self, operation: Operation, args: Args, kwargs: Kwargs, out: Any) -> None:
         if kwargs.get("requires_grad") and isinstance(out, Tensor) and out.grad_fn is None:
-            self.leaves.mark(out, "user")
+            self.trainables.mark(out, "user")
 
     def _alias(self, operation: Operation, args: Args, kwargs: Kwargs, out: Any) -> None:
         lineage = self.lineage
@@ -130,7 +132,7 @@ class Tracer:
         else:
             if operation.name == "detach":
                 mark_deliberate(source, CutKind.GRADIENT, CutKind.SAMPLE)
-            value = source.with_taint(source.taint)
+            value = source.with_upstream(source.upstream)
         value.alias = weakref.ref(args[0])
         lineage.remember(out, value)
 
@@ -202,7 +204,7 @@ class Tracer:
 
         return finish
 
-    def _add_unrecorded(self, loss: Tensor, sources: Inputs, site: Site) -> None:
+    def _add_unrecorded(self, loss: Tensor, sources: Inputs, site: CallSite) -> None:
         """`loss += term` under no_grad, or through `.data`: the value changes and the gradient does not."""
         lineage, old = self.lineage, self.lineage.value(loss)
         term = lineage.combine(sources, site)
@@ -210,13 +212,13 @@ class Tracer:
             term = lineage.sever(term, lineage.cut_site(site, CutKind.DETACH, ".data", term.live), sources)
         elif term.live:
             term = lineage.lose(Operation("add_"), sources, loss, term)
-        if old is not None and term.taint is not None:
-            total = old.with_taint(join(old.taint, term.taint))
+        if old is not None and term.upstream is not None:
+            total = old.with_upstream(join(old.upstream, term.upstream))
             total.terms = (*terms.terms_of(old), term)
             lineage.attach(loss, total)
 
     def _rewrite(
-        self, operation: Operation, inputs: Inputs, others: list[Any], args: Args, target: Tensor, site: Site
+        self, operation: Operation, inputs: Inputs, others: list[Any], args: Args, target: Tensor, site: CallSite
     ) -> None:
         """An in-place operation that autograd records, or one on a tensor that has no graph to lose."""
         lineage, base = self.lineage, torch_private.base_of(target)
@@ -231,27 +233,31 @@ class Tracer:
             now.alias = known.alias
         if base is not target and now is not None:
             rest = lineage.value(base)
-            whole = Value(now.live, now.taint, site, now.tick, now.mixture)
+            whole = TracedValue(now.live, now.upstream, site, now.tick, now.ingredients)
             if rest is not None:
-                whole.live, whole.taint, whole.alias = whole.live | rest.live, join(rest.taint, now.taint), rest.alias
+                whole.live, whole.upstream, whole.alias = (
+                    whole.live | rest.live,
+                    join(rest.upstream, now.upstream),
+                    rest.alias,
+                )
             lineage.attach(base, whole)
 
-    def _detach_in_place(self, target: Tensor, inputs: Inputs, site: Site) -> None:
+    def _detach_in_place(self, target: Tensor, inputs: Inputs, site: CallSite) -> None:
         lineage = self.lineage
-        if (leaf := self.ledger.by_id.get(id(target))) is not None:
-            leaf.frozen_at = site
+        if (trainable := self.ledger.by_id.get(id(target))) is not None:
+            trainable.frozen_at = site
         elif inputs[0][1].live:
             cut = lineage.cut_site(site, CutKind.DETACH, ".detach_()", inputs[0][1].live)
             lineage.remember(target, lineage.sever(lineage.combine(inputs, site), cut, inputs))
 
     def _set_data(self, operation: Operation, args: Args, kwargs: Kwargs, result: Any) -> None:
         target, data = args
-        if (leaf := self.ledger.by_id.get(id(target))) is not None:
-            leaf.shape = tuple(data.shape)  # lazy layers get theirs now
+        if (trainable := self.ledger.by_id.get(id(target))) is not None:
+            trainable.shape = tuple(data.shape)  # lazy layers get theirs now
         if data is target or self.writes.behind(data) is target:
             return  # the second half of `p.data += x`
         inputs, _, site = self.read(operation, (data,), {})
-        if inputs or leaf is not None:
+        if inputs or trainable is not None:
             self.writes.write(target, inputs, site or self.sites.here(), "assigning to .data", whole=True, copies=True)
 
     # Gradients that the code handles itself.
@@ -263,40 +269,42 @@ class Tracer:
         site = self.sites.here()
         if grad is None:
             self.missing_gradient = value, site
-        leaf = self.ledger.by_id.get(id(args[0]))
-        if leaf is None:
-            self.leaves.asked_of_non_leaves |= value.live if grad is None else 0
+        trainable = self.ledger.by_id.get(id(args[0]))
+        if trainable is None:
+            self.trainables.asked_of_non_leaves |= value.live if grad is None else 0
             return
-        self.ledger.read |= leaf.bit
+        self.ledger.read |= trainable.bit
         if grad is not None:
-            self.ledger.consume(leaf.bit, keep=True)
+            self.ledger.consume(trainable.bit, keep=True)
             if grad.grad_fn is None:
                 # The gradient of an input is a function of the network, as a gradient penalty needs it to be.
-                behind = leaf.bit | self.ledger.last_reached * (leaf.as_input and not self.ledger.held & leaf.bit)
+                behind = trainable.bit | self.ledger.last_reached * (
+                    trainable.as_input and not self.ledger.held & trainable.bit
+                )
                 cut = self.lineage.cut_site(site, CutKind.GRADIENT, ".grad", behind)
                 known = self.lineage.plain(grad)
-                taint = join(known.taint if known else None, after_cut(None, cut, behind, self.ledger.tick))
-                made = Value(0, taint, site, self.ledger.tick, DATA)
+                upstream = join(known.upstream if known else None, after_cut(None, cut, behind, self.ledger.tick))
+                made = TracedValue(0, upstream, site, self.ledger.tick, WITH_DATA)
                 self.lineage.remember(grad, made)
 
     def _set_grad(self, operation: Operation, args: Args, kwargs: Kwargs, result: Any) -> None:
-        if (leaf := self.ledger.by_id.get(id(args[0]))) is None or self.sites.caller() == "torch":
+        if (trainable := self.ledger.by_id.get(id(args[0]))) is None or self.sites.caller() == "torch":
             return
         if args[1] is None:
-            self.ledger.clear(leaf.bit, self.sites.here())
+            self.ledger.clear(trainable.bit, self.sites.here())
         else:
-            self.ledger.assigned |= leaf.bit
+            self.ledger.assigned |= trainable.bit
             if (value := self.lineage.value(args[1])) is not None:
-                self.writes.spend(value)
+                self.writes.note_gradient_use(value)
 
     # What no mode sees.
 
     def trainables_in(self, args: Args, kwargs: Kwargs) -> int:
         inputs: Inputs = []
         self.lineage.gather((*args, *kwargs.values()), inputs, [])
-        leaves = [leaf for tensor, _ in inputs if (leaf := self.ledger.by_id.get(id(tensor)))]
-        for leaf in leaves:
-            leaf.uses += 1
+        trainables = [trainable for tensor, _ in inputs if (trainable := self.ledger.by_id.get(id(tensor)))]
+        for trainable in trainables:
+            trainable.uses += 1
         return union(value.live for _, value in inputs)
 
     def gathered(self, outs: Any, source: Any) -> None:
@@ -315,7 +323,7 @@ class Tracer:
             return
         site = self.sites.here()
         lineage.use(inputs, site, Operation("apply"))
-        made = lineage.combine(inputs, site, DATA)
+        made = lineage.combine(inputs, site, WITH_DATA)
         checkpoints = "checkpoint" in function.__name__.lower()
         self.checkpoints |= checkpoints
         for out in result if isinstance(result, tuple | list) else (result,):
@@ -328,9 +336,9 @@ class Tracer:
                 if not checkpoints and not any(out is tensor for tensor, _ in inputs):
                     self.functions[site] = function, made.live
                 if len(inputs) == 1:
-                    made.twins = terms.identities(inputs[0][1])
+                    made.linear_in = terms.identities(inputs[0][1])
             elif made.live or inside:
-                lost = lineage.combine(inputs, site, DATA)
+                lost = lineage.combine(inputs, site, WITH_DATA)
                 lost.live |= inside
                 if made.live or not torch.is_grad_enabled():
                     lineage.remember(out, lineage.lose(Operation(f"{function.__name__}.apply"), inputs, out, lost))
@@ -339,7 +347,7 @@ class Tracer:
                     how = (CutKind.CHECKPOINT, "checkpoint") if checkpoints else (CutKind.FUNCTION, name)
                     cut = lineage.cut_site(site, *how, inside)
                     lineage.remember(out, lineage.sever(lost, cut, inputs))
-            elif made.taint is not None:
+            elif made.upstream is not None:
                 lineage.remember(out, made)
 
     def built(self, name: str, args: Args, out: Tensor) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from gradlint.observe.code.frames import Site
+from gradlint.observe.code.frames import CallSite
 from gradlint.record.cut_kinds import (
     NEW_TENSORS,
     OUT_OF_TORCH,
@@ -21,7 +21,7 @@ from gradlint.record.cut_kinds import (
 )
 
 # How much besides trainables went into a value.
-PURE, CONSTANTS, DATA = range(3)
+ONLY_TRAINABLES, WITH_CONSTANTS, WITH_DATA = range(3)
 
 _serials = count(1)
 next_serial = _serials.__next__
@@ -31,7 +31,7 @@ next_serial = _serials.__next__
 class CutSite:
     """One place that cuts, however often it ran."""
 
-    site: Site
+    site: CallSite
     kind: CutKind
     operation: str
     foreign: bool  # a library other than torch did it, for reasons of its own
@@ -39,10 +39,10 @@ class CutSite:
     ticks: int = 0
     last_tick: int = -1
     order: int = 0  # rises with the time at which it last ran
-    source: Site | None = None  # where the value that it cut was computed
-    region: Site | None = None  # where gradients were switched off
-    exit: Site | None = None  # where a value that this detached went on to leave torch
-    forced_at: Site | None = None  # where its result was made to require grad again
+    source: CallSite | None = None  # where the value that it cut was computed
+    region: CallSite | None = None  # where gradients were switched off
+    exit: CallSite | None = None  # where a value that this detached went on to leave torch
+    forced_at: CallSite | None = None  # where its result was made to require grad again
     earlier: CutSite | None = None  # for a write: what had already cut the value written
     written: int = 0  # for a write: the trainables written to
     computed: bool = False  # for a write: the value was worked out, not just copied from a trainable
@@ -70,16 +70,16 @@ class CutSite:
 
 
 @dataclass(eq=False)
-class Reuse:
+class ReuseSite:
     """Tensors with a graph that one site made, and that were used after a later backward or update."""
 
-    site: Site
+    site: CallSite
     live: int = 0
-    mixture: int = PURE
+    ingredients: int = ONLY_TRAINABLES
     scalar: bool = False
     cloned: bool = False
-    first_use: Site | None = None
-    used_at: Site | None = None  # the latest late use
+    first_use: CallSite | None = None
+    used_at: CallSite | None = None  # the latest late use
     outdated: int = 0  # its trainables that had been updated by then
     most_updates: int = 0  # over how many updates one and the same tensor was used
     compared: bool = False  # something made of it was compared with a newer value of the same trainables
@@ -87,61 +87,68 @@ class Reuse:
 
 
 @dataclass(eq=False, slots=True)
-class Taint:
+class Upstream:
     """Never changed once it is shared."""
 
     cuts: dict[CutSite, int] = field(default_factory=dict)  # every cut upstream, and the trainables behind it
     last: dict[CutSite, int] = field(default_factory=dict)  # those with no later cut downstream, and their first tick
     # Old tensors on a live path, with their tick of birth and their trainables.
-    aged: dict[Reuse, tuple[int, int]] = field(default_factory=dict)
-    echoes: frozenset[Reuse] = frozenset()  # old tensors on any path
+    live_reuses: dict[ReuseSite, tuple[int, int]] = field(default_factory=dict)
+    all_reuses: frozenset[ReuseSite] = frozenset()  # old tensors on any path
 
     @property
     def sources(self) -> int:
         return union(self.cuts.values())
 
 
-class Value:
+class TracedValue:
     __slots__ = (
-        *("alias", "cloned", "first_use", "is_leaf", "live", "lossy", "mixture", "second_order", "serial"),
-        *("scalars", "site", "surrogate", "taint", "terms", "tick", "twins", "updates_seen", "weighted"),
+        *("alias", "cloned", "first_use", "is_trainable", "live", "loss_like", "ingredients", "second_order", "serial"),
+        *("scalars", "site", "straight_through", "upstream", "terms", "tick", "linear_in", "updates_seen", "weighted"),
     )
 
-    def __init__(self, live: int, taint: Taint | None, site: Site | None, tick: int, mixture: int) -> None:
+    def __init__(
+        self, live: int, upstream: Upstream | None, site: CallSite | None, tick: int, ingredients: int
+    ) -> None:
         self.live = live
-        self.taint = taint
+        self.upstream = upstream
         self.site = site
         self.tick = tick
-        self.mixture = mixture
+        self.ingredients = ingredients
         self.serial = next_serial()
         self.cloned = False  # a clone, or made of nothing but clones
-        self.first_use: Site | None = None
-        self.is_leaf = False  # a trainable itself, or a plain copy of one
+        self.first_use: CallSite | None = None
+        self.is_trainable = False  # a trainable itself, or a plain copy of one
         self.scalars = 0  # the sites, a bit for each, of the one-element tensors on its live paths
         self.second_order = False
-        self.lossy = False  # looks like a loss: made by a loss function, a square or a norm
+        self.loss_like = False  # looks like a loss: made by a loss function, a square or a norm
         self.weighted = False  # the last thing done to it was to multiply it by a number, as to a term of a loss
-        self.terms: tuple[Value, ...] | None = None  # the addends, if it is a sum
-        self.twins: tuple[int, ...] = ()  # the serials of the values that it is a linear function of
-        self.surrogate = False  # `x - x.detach()`: all gradient and no value
+        self.terms: tuple[TracedValue, ...] | None = None  # the addends, if it is a sum
+        self.linear_in: tuple[int, ...] = ()  # the serials of the values that it is a linear function of
+        self.straight_through = False  # `x - x.detach()`: all gradient and no value
         self.alias: Any = None  # a weak reference to the tensor whose memory it shares, after .data or .detach()
         self.updates_seen = (0, -1)  # how many updates it has outlived in use, and the tick of the latest
 
-    def with_taint(self, taint: Taint | None) -> Value:
-        copy = Value(self.live, taint, self.site, self.tick, self.mixture)
-        copy.serial, copy.cloned, copy.first_use, copy.is_leaf = self.serial, self.cloned, self.first_use, self.is_leaf
-        copy.scalars, copy.second_order, copy.lossy = self.scalars, self.second_order, self.lossy
-        copy.terms, copy.twins, copy.surrogate = self.terms, self.twins, self.surrogate
+    def with_upstream(self, upstream: Upstream | None) -> TracedValue:
+        copy = TracedValue(self.live, upstream, self.site, self.tick, self.ingredients)
+        copy.serial, copy.cloned, copy.first_use, copy.is_trainable = (
+            self.serial,
+            self.cloned,
+            self.first_use,
+            self.is_trainable,
+        )
+        copy.scalars, copy.second_order, copy.loss_like = self.scalars, self.second_order, self.loss_like
+        copy.terms, copy.linear_in, copy.straight_through = self.terms, self.linear_in, self.straight_through
         copy.alias, copy.updates_seen, copy.weighted = self.alias, self.updates_seen, self.weighted
         return copy
 
     @property
     def last(self) -> dict[CutSite, int]:
-        return self.taint.last if self.taint else {}
+        return self.upstream.last if self.upstream else {}
 
     @property
     def cuts(self) -> dict[CutSite, int]:
-        return self.taint.cuts if self.taint else {}
+        return self.upstream.cuts if self.upstream else {}
 
 
 def union(masks: Iterable[int]) -> int:
@@ -151,7 +158,7 @@ def union(masks: Iterable[int]) -> int:
     return total
 
 
-def join(first: Taint | None, second: Taint | None) -> Taint | None:
+def join(first: Upstream | None, second: Upstream | None) -> Upstream | None:
     if first is None or first is second:
         return second
     if second is None:
@@ -162,10 +169,10 @@ def join(first: Taint | None, second: Taint | None) -> Taint | None:
     for cut, tick in second.last.items():
         if tick < last.get(cut, tick + 1):
             last[cut] = tick
-    return Taint(cuts, last, first.aged | second.aged, first.echoes | second.echoes)
+    return Upstream(cuts, last, first.live_reuses | second.live_reuses, first.all_reuses | second.all_reuses)
 
 
-def after_cut(taint: Taint | None, cut: CutSite, sources: int, tick: int) -> Taint:
-    if taint is None:
-        return Taint({cut: sources}, {cut: tick})
-    return Taint(taint.cuts | {cut: taint.cuts.get(cut, 0) | sources}, {cut: tick}, {}, taint.echoes)
+def after_cut(upstream: Upstream | None, cut: CutSite, sources: int, tick: int) -> Upstream:
+    if upstream is None:
+        return Upstream({cut: sources}, {cut: tick})
+    return Upstream(upstream.cuts | {cut: upstream.cuts.get(cut, 0) | sources}, {cut: tick}, {}, upstream.all_reuses)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from gradlint.observe import torch_private
-from gradlint.observe.code.frames import Site
-from gradlint.observe.ledger import Leaf, shape_of
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.ledger import TrainableEntry, shape_of
 from gradlint.observe.lineage import Inputs, Lineage
-from gradlint.observe.values import CONSTANTS, Taint, Value, join, next_serial, union
+from gradlint.observe.values import WITH_CONSTANTS, TracedValue, Upstream, join, next_serial, union
 from gradlint.record.cut_kinds import (
     NEW_TENSORS,
     OUT_OF_TORCH,
@@ -28,7 +28,7 @@ _BY_CALLER = {
 class InPlace:
     """The latest in-place write of one site to tensors of one shape, for explaining autograd's version check."""
 
-    site: Site
+    site: CallSite
     shapes: tuple[tuple[int, ...], ...]  # of the tensor written, and of its base
     version: int
     serial: int
@@ -39,9 +39,9 @@ class Writes:
     def __init__(self, lineage: Lineage) -> None:
         self.lineage = lineage
         self.ledger = lineage.ledger
-        self.in_place: dict[tuple[Site, tuple[int, ...], int], InPlace] = {}
+        self.in_place: dict[tuple[CallSite, tuple[int, ...], int], InPlace] = {}
 
-    def note(self, site: Site, tensor: Tensor, overwrote: int) -> None:
+    def note(self, site: CallSite, tensor: Tensor, overwrote: int) -> None:
         shapes = shape_of(tensor), shape_of(torch_private.base_of(tensor))
         version = torch_private.version_of(tensor)
         # Low versions are kept apart, since autograd's message names the one that it expected.
@@ -60,59 +60,63 @@ class Writes:
             tensor = original
         return tensor
 
-    def write(self, target: Tensor, inputs: Inputs, site: Site, spelling: str, *, whole: bool, copies: bool) -> None:
+    def write(
+        self, target: Tensor, inputs: Inputs, site: CallSite, spelling: str, *, whole: bool, copies: bool
+    ) -> None:
         """`inputs` went into `target` behind autograd's back. `whole` says that nothing of its content is left."""
         lineage, ledger = self.lineage, self.ledger
         route = lineage.sites.route()
         if route.distributed or torch_private.MODULE_APPLY in route.functions:
             return
         made = lineage.combine(inputs, site)
-        self.spend(made)
-        leaf = ledger.by_id.get(id(target)) if torch_private.node_of(target) is None else None
+        self.note_gradient_use(made)
+        trainable = ledger.by_id.get(id(target)) if torch_private.node_of(target) is None else None
         old = lineage.value(target)
-        if leaf is not None:
-            leaf.initialised_at = leaf.initialised_at if leaf.uses else site
-            self._note_leaf(leaf, made, copies, restores="load_state_dict" in route.functions and not made.taint)
+        if trainable is not None:
+            trainable.initialised_at = trainable.initialised_at if trainable.uses else site
+            self._note_trainable(
+                trainable, made, copies, restores="load_state_dict" in route.functions and not made.upstream
+            )
         kind, spelling = next(
             (_BY_CALLER[f] for f in route.functions if f in _BY_CALLER), (CutKind.DATA_WRITE, spelling)
         )
-        own = leaf.bit if leaf else old.live if old else 0
-        taint = self.taint(made, inputs, own, kind, spelling, relabel=leaf is not None)
-        if taint is not None and (cut := lineage.cuts.get((site, kind, spelling))) is not None:
-            cut.written |= leaf.bit if leaf else 0
+        own = trainable.bit if trainable else old.live if old else 0
+        upstream = self.upstream_after(made, inputs, own, kind, spelling, relabel=trainable is not None)
+        if upstream is not None and (cut := lineage.cuts.get((site, kind, spelling))) is not None:
+            cut.written |= trainable.bit if trainable else 0
             cut.blends |= not whole or cut in made.cuts or bool(own & (made.live | union(made.cuts.values())))
         if not whole and old is not None:
-            taint = join(old.taint, taint)
-        if leaf is not None:
-            leaf.set_taint(taint)
-            ledger.tainted |= leaf.bit if taint else 0
+            upstream = join(old.upstream, upstream)
+        if trainable is not None:
+            trainable.set_upstream(upstream)
+            ledger.carrying_cuts |= trainable.bit if upstream else 0
         elif old is not None:
-            lineage.attach(target, old.with_taint(join(old.taint, taint) if old.live else taint))
-        elif taint is not None:
-            lineage.attach(target, Value(0, taint, site, ledger.tick, CONSTANTS))
+            lineage.attach(target, old.with_upstream(join(old.upstream, upstream) if old.live else upstream))
+        elif upstream is not None:
+            lineage.attach(target, TracedValue(0, upstream, site, ledger.tick, WITH_CONSTANTS))
 
-    def spend(self, made: Value) -> None:
+    def note_gradient_use(self, made: TracedValue) -> None:
         """The gradients behind `made` have been put to use."""
-        self.ledger.spent |= union(mask for cut, mask in made.cuts.items() if cut.kind is CutKind.GRADIENT)
+        self.ledger.gradient_used |= union(mask for cut, mask in made.cuts.items() if cut.kind is CutKind.GRADIENT)
 
-    def _note_leaf(self, leaf: Leaf, made: Value, copies: bool, restores: bool) -> None:
+    def _note_trainable(self, trainable: TrainableEntry, made: TracedValue, copies: bool, restores: bool) -> None:
         ledger = self.ledger
-        from_gradient = any(cut.kind is CutKind.GRADIENT and mask & leaf.bit for cut, mask in made.cuts.items())
-        if from_gradient or (leaf.graded and made.second_order):
-            ledger.hand_updated |= leaf.bit
-            ledger.consume(leaf.bit)
-            ledger.update(leaf.bit)
+        from_gradient = any(cut.kind is CutKind.GRADIENT and mask & trainable.bit for cut, mask in made.cuts.items())
+        if from_gradient or (trainable.passes_with_gradient and made.second_order):
+            ledger.hand_updated |= trainable.bit
+            ledger.consume(trainable.bit)
+            ledger.update(trainable.bit)
         elif restores:
-            leaf.loaded |= not leaf.uses  # later on, it is the run's own checkpoint
-        elif leaf.uses and ledger.backward_passes and (copies or made.live or made.taint):
-            if (made.live | union(made.cuts.values())) != leaf.bit:  # a clamp or a renorm of itself is no update
-                ledger.overwritten |= leaf.bit
+            trainable.loaded |= not trainable.uses  # later on, it is the run's own checkpoint
+        elif trainable.uses and ledger.backward_passes and (copies or made.live or made.upstream):
+            if (made.live | union(made.cuts.values())) != trainable.bit:  # a clamp or a renorm of itself is no update
+                ledger.overwritten |= trainable.bit
         elif copies:
-            leaf.loaded = True
+            trainable.loaded = True
 
-    def taint(
-        self, made: Value, inputs: Inputs, own: int, kind: CutKind, spelling: str, *, relabel: bool
-    ) -> Taint | None:
+    def upstream_after(
+        self, made: TracedValue, inputs: Inputs, own: int, kind: CutKind, spelling: str, *, relabel: bool
+    ) -> Upstream | None:
         """What a weight carries once `made` is put into it.
 
         With `relabel`, the write takes the blame from a detach or a no_grad before it: it would cut without them.
@@ -127,9 +131,9 @@ class Writes:
         if sources:
             cut = self.lineage.cut_site(made.site, kind, spelling, sources)
             cut.earlier = cut.earlier or next(iter(absorbed), None)
-            cut.source = cut.source or next((v.site for _, v in inputs if v.live and not v.is_leaf), None)
-            cut.computed |= any(not value.is_leaf for _, value in inputs)
-            cut.had_graph |= any(value.live and not value.is_leaf for _, value in inputs)
+            cut.source = cut.source or next((v.site for _, v in inputs if v.live and not v.is_trainable), None)
+            cut.computed |= any(not value.is_trainable for _, value in inputs)
+            cut.had_graph |= any(value.live and not value.is_trainable for _, value in inputs)
             cut.had_graph |= any(gone.site is cut.site and gone.source is not None for gone in absorbed)
             cut.second_order |= made.second_order
             if self.lineage.keep_nodes:
@@ -139,4 +143,4 @@ class Writes:
                 )
             kept[cut] = kept.get(cut, 0) | sources
             last = {cut: made.tick} | last
-        return Taint(kept, last) if kept else None
+        return Upstream(kept, last) if kept else None

@@ -42,7 +42,7 @@ class Emulation:
     def __init__(self, posing: bool) -> None:
         self.posing = posing  # whether `torch.cuda.is_available()` is true
         self.used = False
-        self._mode = _Mode(self)
+        self._mode = _EmulatingMode(self)
         self.current = 0  # as `torch.cuda.set_device` left it
 
     def rescue(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> bool:
@@ -178,7 +178,7 @@ class Emulation:
         return result
 
 
-class _Mode(TorchFunctionMode):
+class _EmulatingMode(TorchFunctionMode):
     def __init__(self, emulation: Emulation) -> None:
         self._emulation = emulation
 

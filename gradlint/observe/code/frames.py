@@ -59,7 +59,7 @@ def is_user_file(filename: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class UserCall:
     """One frame of user code, at one expression. Interned, so identity is equality."""
 
     code: CodeType
@@ -71,10 +71,10 @@ class Call:
 
 
 @dataclass(eq=False)
-class Site:
+class CallSite:
     """The user's frames on the stack, innermost first. Interned, and empty where no user code is running."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[UserCall, ...]
     bit: int  # for sets of sites
     last_tick: int = -1  # when it last made a tensor with a graph
     ticks: int = 0  # in how many ticks it did
@@ -94,17 +94,17 @@ class Route:
     distributed: bool  # torch.distributed did it on its own account
 
 
-class Sites:
+class CallSites:
     def __init__(self, is_user: Callable[[str], bool] = is_user_file) -> None:
         self.is_user = is_user
         # Code objects hash slowly and compare without their file, so they go by id, and are kept alive.
         self._owners: dict[int, Owner] = {}
         self._kept: list[CodeType] = []
-        self._by_offsets: dict[tuple[int, ...], Site] = {}
-        self._calls: dict[tuple[int, Span], Call] = {}
-        self._by_calls: dict[tuple[Call, ...], Site] = {}
+        self._by_offsets: dict[tuple[int, ...], CallSite] = {}
+        self._calls: dict[tuple[int, Span], UserCall] = {}
+        self._by_calls: dict[tuple[UserCall, ...], CallSite] = {}
 
-    def __iter__(self) -> Iterator[Site]:
+    def __iter__(self) -> Iterator[CallSite]:
         return iter(list(self._by_calls.values()))
 
     def owner(self, code: CodeType) -> Owner:
@@ -123,7 +123,7 @@ class Sites:
         generated = filename == "<string>" and code.co_name.startswith("__")  # such as a dataclass's __init__
         return "user" if not generated and self.is_user(filename) else "library"
 
-    def here(self, ours: int = 0) -> Site:
+    def here(self, ours: int = 0) -> CallSite:
         """`ours` is how many frames above the caller's are known to be gradlint's, and need not be looked at."""
         owners = self._owners
         key = []
@@ -141,17 +141,17 @@ class Sites:
             site = self._by_offsets[offsets] = self.of([(frame.f_code, frame.f_lasti) for frame in self.user_frames()])
         return site
 
-    def of(self, offsets: list[tuple[CodeType, int]]) -> Site:
+    def of(self, offsets: list[tuple[CodeType, int]]) -> CallSite:
         return self.of_calls(tuple(self._call(code, offset) for code, offset in offsets))
 
-    def of_calls(self, calls: tuple[Call, ...]) -> Site:
-        return self._by_calls.get(calls) or self._by_calls.setdefault(calls, Site(calls, 1 << len(self._by_calls)))
+    def of_calls(self, calls: tuple[UserCall, ...]) -> CallSite:
+        return self._by_calls.get(calls) or self._by_calls.setdefault(calls, CallSite(calls, 1 << len(self._by_calls)))
 
-    def _call(self, code: CodeType, offset: int) -> Call:
+    def _call(self, code: CodeType, offset: int) -> UserCall:
         line, end_line, column, end_column = next(islice(code.co_positions(), max(offset, 0) // 2, None))
         line = line or code.co_firstlineno
         span = (line, end_line or line, column, end_column)
-        return self._calls.setdefault((id(code), span), Call(code, span))
+        return self._calls.setdefault((id(code), span), UserCall(code, span))
 
     def user_frames(self) -> list[FrameType]:
         """Innermost first."""

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from gradlint.observe.code.frames import Site
-from gradlint.observe.code.syntax import File, Function, Syntax, callee, container, within
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.code.syntax import Function, ParsedFile, Syntax, callee, container, within
 
 _NOT_VALUES = {"shape", "size", "ndim", "dtype", "device", "numel", "dim", "len", "range", "isinstance", "type"}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "zeros", "ones", "empty", "arange", "eye"}
@@ -24,9 +24,9 @@ def is_legacy_constructor(node: ast.AST | None) -> bool:
 
 @dataclass(frozen=True)
 class _Want:
-    file: File
+    file: ParsedFile
     node: ast.AST
-    candidates: frozenset[Site]
+    candidates: frozenset[CallSite]
     part: _Part = None
     needs_constructor: bool = False
 
@@ -34,23 +34,23 @@ class _Want:
 class Slicer:
     """One backward slice, from the expression at `entry`."""
 
-    def __init__(self, syntax: Syntax, entry: Site, escapes: Iterable[Site], tensors: set[ast.AST]) -> None:
+    def __init__(self, syntax: Syntax, entry: CallSite, escapes: Iterable[CallSite], tensors: set[ast.AST]) -> None:
         self.syntax = syntax
         self.entry = entry
         self.tensors = tensors  # expressions known to give tensors, which lineage follows better than we can
         self.escapes = frozenset(escapes)
-        self.at: dict[ast.AST | None, list[tuple[Site, int]]] = defaultdict(list)
+        self.at: dict[ast.AST | None, list[tuple[CallSite, int]]] = defaultdict(list)
         for site in self.escapes:
             for depth, call in enumerate(site.calls):
                 self.at[syntax.node(call)].append((site, depth))
         names = {call.filename for site in (entry, *self.escapes) for call in site.calls}
         self.files = [syntax.file(name) for name in sorted(names)]
 
-    def find(self, starts: Iterable[ast.AST], *, through_constructor: bool = False) -> set[Site]:
+    def find(self, starts: Iterable[ast.AST], *, through_constructor: bool = False) -> set[CallSite]:
         file = self.syntax.file(self.entry.calls[0].filename)
         pending = [_Want(file, node, self.escapes, None, through_constructor) for node in starts]
         seen: set[_Want] = set()
-        found: set[Site] = set()
+        found: set[CallSite] = set()
         while pending and len(seen) < 5000:
             want = pending.pop()
             if want in seen or (want.node in self.tensors and not want.needs_constructor):
@@ -66,7 +66,7 @@ class Slicer:
                 pending += self._sources(want)
         return found
 
-    def _returns(self, want: _Want, inside: list[tuple[Site, int]]) -> Iterator[_Want]:
+    def _returns(self, want: _Want, inside: list[tuple[CallSite, int]]) -> Iterator[_Want]:
         """Into the functions that this call ran when something escaped."""
         for site, depth in inside:
             call = site.calls[depth - 1]

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 
-from gradlint.observe.code.frames import Call, Site, Span, is_user_file
+from gradlint.observe.code.frames import CallSite, Span, UserCall, is_user_file
 from gradlint.record.finding import Location
 
 Locate = Callable[[str, int], tuple[str, int | None, int]]
@@ -23,7 +23,7 @@ def default_locate(filename: str, line: int) -> tuple[str, int | None, int]:
     return filename if filename.startswith("<") else os.path.abspath(filename), None, line
 
 
-class File:
+class ParsedFile:
     def __init__(self, filename: str) -> None:
         self.filename = filename
         self.lines = linecache.getlines(filename)
@@ -68,25 +68,25 @@ class File:
 class Syntax:
     def __init__(self, locate: Locate = default_locate) -> None:
         self._locate = locate
-        self._files: dict[str, File] = {}
+        self._files: dict[str, ParsedFile] = {}
 
-    def file(self, filename: str) -> File:
+    def file(self, filename: str) -> ParsedFile:
         if filename not in self._files:
-            self._files[filename] = File(filename)
+            self._files[filename] = ParsedFile(filename)
         return self._files[filename]
 
-    def node(self, call: Call) -> ast.expr | ast.stmt | None:
+    def node(self, call: UserCall) -> ast.expr | ast.stmt | None:
         return self.file(call.filename).node_at(call.span)
 
-    def statement(self, call: Call) -> ast.stmt | None:
+    def statement(self, call: UserCall) -> ast.stmt | None:
         node = self.node(call)
         return self.file(call.filename).statement(node) if node else None
 
-    def scope(self, call: Call) -> Scope | None:
+    def scope(self, call: UserCall) -> Scope | None:
         node = self.node(call)
         return self.file(call.filename).scope(node) if node else None
 
-    def store_of(self, holder: type, attribute: str, is_user: Callable[[CodeType], bool]) -> Call | None:
+    def store_of(self, holder: type, attribute: str, is_user: Callable[[CodeType], bool]) -> UserCall | None:
         """The statement by which the methods of a class give `self.attribute` its value."""
         methods = (
             member for cls in holder.__mro__ for member in vars(cls).values() if isinstance(member, FunctionType)
@@ -97,7 +97,7 @@ class Syntax:
             for node in within(function) if function else ():
                 if isinstance(node, ast.stmt) and attribute in attributes_stored(node):
                     blank = isinstance(getattr(node, "value", None), ast.Constant)
-                    found.append((blank, code.co_name != "__init__", Call(code, span_of(node))))
+                    found.append((blank, code.co_name != "__init__", UserCall(code, span_of(node))))
         return min(found, key=lambda item: item[:2])[2] if found else None
 
     def of_return(self, holder: type, method: str) -> Location | None:
@@ -121,14 +121,14 @@ class Syntax:
         loops = [node for node in within(file.function(code) or file.tree) if isinstance(node, ast.For)]
         return {name.id for loop in loops for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
 
-    def of_call(self, call: Call) -> Location:
+    def of_call(self, call: UserCall) -> Location:
         node = self.node(call)
         return self.of_span(call.filename, span_of(node) if isinstance(node, ast.expr) else call.span)
 
-    def of_site(self, site: Site | None) -> Location | None:
+    def of_site(self, site: CallSite | None) -> Location | None:
         return self.of_call(site.calls[0]) if site and site.calls else None
 
-    def of_statement(self, call: Call) -> Location:
+    def of_statement(self, call: UserCall) -> Location:
         """The whole statement, unless it has a body."""
         statement = self.statement(call)
         if statement is None or hasattr(statement, "body"):

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gradlint.observe.code.frames import Site
+from gradlint.observe.code.frames import CallSite
 from gradlint.observe.code.syntax import Syntax
-from gradlint.observe.ledger import Leaf, OptimizerSite, Pass
+from gradlint.observe.ledger import OptimizerSite, PassEntry, TrainableEntry
 from gradlint.observe.names import Names
 from gradlint.observe.tracer import Tracer
-from gradlint.observe.values import CutSite, Value, union
+from gradlint.observe.values import CutSite, TracedValue, union
 from gradlint.record import names
 from gradlint.record.catalog import rules
 from gradlint.record.finding import Finding, Hint, Location, Related, Severity, Status, is_allowed
 
-Refusal = tuple[Site, list[Value]]
-Remark = tuple[str, Site | Location | None]
+Refusal = tuple[CallSite, list[TracedValue]]
+Remark = tuple[str, CallSite | Location | None]
 
 _NOWHERE = Location("<unknown>", 1, 1, 1, 1)
 # What people call the networks that they keep fixed. A name only ever lowers an error to a note.
@@ -32,7 +32,7 @@ _FIXED = re.compile(
 class Failure:
     """A backward pass that raised."""
 
-    record: Pass
+    record: PassEntry
     message: str
     overwritten: dict[int, int]  # as `Passes.overwritten` gives it
 
@@ -43,11 +43,11 @@ class Case:
         self.ledger, self.lineage = tracer.ledger, tracer.lineage
         self.passes = self.ledger.passes
         self.optimizers = list(self.ledger.optimizers)
-        self.leaves = list(self.ledger.leaves)
+        self.leaves = list(self.ledger.trainables)
         self.findings: list[Finding] = []
         self.half_blind = False  # lineage has missed operations
         self.claimed = 0
-        self.outcomes: dict[Leaf, tuple[Status | None, Location]] = {}
+        self.outcomes: dict[TrainableEntry, tuple[Status | None, Location]] = {}
         self.blamed_cuts: set[CutSite] = set()
         self.allowed = self.where(lambda leaf: is_allowed(names.of(leaf), allow)) if allow else 0
 
@@ -58,10 +58,10 @@ class Case:
 
     # Sets of trainables.
 
-    def where(self, test: Callable[[Leaf], object], among: int = -1) -> int:
+    def where(self, test: Callable[[TrainableEntry], object], among: int = -1) -> int:
         return union(leaf.bit for leaf in self.each(among) if test(leaf))
 
-    def each(self, mask: int) -> list[Leaf]:
+    def each(self, mask: int) -> list[TrainableEntry]:
         return list(self.ledger.each(mask))
 
     def open(self, mask: int) -> int:
@@ -80,20 +80,20 @@ class Case:
     def fed(self) -> int:
         """It got a gradient, or is kept up to date some other way."""
         ledger = self.ledger
-        return ledger.backed | self.updated | ledger.overwritten | ledger.differentiated & ~ledger.offered
+        return ledger.got_gradient | self.updated | ledger.overwritten | ledger.differentiated & ~ledger.seen_by_step
 
     @cached_property
     def meant(self) -> int:
         """The run shows that it is meant to train."""
         ledger = self.ledger
-        meant = ledger.offered | ledger.expected | ledger.hand_updated
+        meant = ledger.seen_by_step | ledger.expected | ledger.hand_updated
         trainable = self.where(lambda leaf: leaf.requires_grad)
         if not self.optimizers:
-            families = {leaf.family for leaf in self.each(ledger.backed) if leaf.family}
-            meant |= self.where(lambda leaf: leaf.family in families or self.is_bare(leaf), trainable)
+            families = {leaf.model_id for leaf in self.each(ledger.got_gradient) if leaf.model_id}
+            meant |= self.where(lambda leaf: leaf.model_id in families or self.is_bare(leaf), trainable)
             if ledger.hand_updated:
                 meant |= ledger.read & trainable
-            elif not families and not meant & ledger.backed:
+            elif not families and not meant & ledger.got_gradient:
                 # Nothing but a forced loss got a gradient, so whatever is cut off from it is the model.
                 cut_off = trainable & union(list(ledger.reached.values()))
                 meant |= self.where(lambda leaf: leaf.current and not self.looks_fixed(leaf), cut_off)
@@ -104,31 +104,33 @@ class Case:
     @cached_property
     def bystanders(self) -> int:
         """Made before we looked, and no part of it was touched since."""
-        touched = self.ledger.held | self.ledger.expected | self.ledger.backed | self.where(lambda leaf: leaf.uses)
-        busy = {leaf.family or leaf for leaf in self.each(touched)}
-        return self.where(lambda leaf: leaf.maker == "found" and (leaf.family or leaf) not in busy)
+        touched = (
+            self.ledger.held | self.ledger.expected | self.ledger.got_gradient | self.where(lambda leaf: leaf.uses)
+        )
+        busy = {leaf.model_id or leaf for leaf in self.each(touched)}
+        return self.where(lambda leaf: leaf.maker == "found" and (leaf.model_id or leaf) not in busy)
 
-    def is_bare(self, leaf: Leaf) -> bool:
+    def is_bare(self, leaf: TrainableEntry) -> bool:
         """A trainable that the user made by hand and keeps in a variable, and that is not a batch."""
-        return leaf.maker in ("user", "marked") and leaf.current and not (leaf.family or leaf.loaded or leaf.as_input)
+        return leaf.maker in ("user", "marked") and leaf.current and not (leaf.model_id or leaf.loaded or leaf.as_input)
 
-    def intended(self, one: Pass) -> int:
+    def intended(self, one: PassEntry) -> int:
         """What a backward pass was run for."""
         return one.intended or self.meant | self.ledger.held
 
-    def looks_fixed(self, leaf: Leaf) -> bool:
+    def looks_fixed(self, leaf: TrainableEntry) -> bool:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.names.of(leaf)).lower()
         return bool(_FIXED.search(name)) or (leaf.in_eval and self._trains_in_training_mode)
 
     @cached_property
     def _trains_in_training_mode(self) -> bool:
-        trained = self.each(self.updated or self.ledger.backed)
+        trained = self.each(self.updated or self.ledger.got_gradient)
         return any(not leaf.in_eval for leaf in trained if leaf.current)
 
     def holder(self, mask: int) -> OptimizerSite | None:
         return next((record for record in self.optimizers if record.ever_held & mask), None)
 
-    def grouped(self, mask: int, key: Callable[[Leaf], object]) -> Iterator[int]:
+    def grouped(self, mask: int, key: Callable[[TrainableEntry], object]) -> Iterator[int]:
         groups: dict[object, int] = {}
         for leaf in self.each(mask):
             groups[key(leaf)] = groups.get(key(leaf), 0) | leaf.bit
@@ -167,10 +169,10 @@ class Case:
 
     # Findings.
 
-    def at(self, place: Site | Location | None) -> Location | None:
-        return self.syntax.of_site(place) if isinstance(place, Site) else place
+    def at(self, place: CallSite | Location | None) -> Location | None:
+        return self.syntax.of_site(place) if isinstance(place, CallSite) else place
 
-    def statement(self, site: Site | None) -> Location | None:
+    def statement(self, site: CallSite | None) -> Location | None:
         return self.syntax.of_statement(site.calls[0]) if site and site.calls else None
 
     def report(
@@ -178,7 +180,7 @@ class Case:
         rule: str,
         severity: Severity,
         victims: int,
-        place: Site | Location | None,
+        place: CallSite | Location | None,
         message: str,
         *,
         label: str,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import traceback
 
-from gradlint.observe.code.frames import Site
-from gradlint.observe.ledger import Pass
-from gradlint.observe.values import Value, union
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.ledger import PassEntry
+from gradlint.observe.values import TracedValue, union
 from gradlint.observe.verdicts import dropped, frozen, stale, starved, unapplied
 from gradlint.observe.verdicts.case import Case, Failure, Refusal, Remark
 from gradlint.observe.verdicts.cuts import blame_starved, suspicion
@@ -43,12 +43,12 @@ def follows_from_findings(case: Case, error: BaseException) -> bool:
         code is site.calls[0].code and abs(line - site.calls[0].span[0]) < 3 for code, line in lines
     ):
         return False
-    if wrapped := case.open(case.where(lambda leaf: leaf.wrapped and not value.is_leaf, value.live)):
+    if wrapped := case.open(case.where(lambda leaf: leaf.wrapped and not value.is_trainable, value.live)):
         unapplied.non_leaf(case, wrapped, "its .grad is None")
-    elif not value.is_leaf and case.open(value.live):
+    elif not value.is_trainable and case.open(value.live):
         help = "update the trainable in place under torch.no_grad(), as in `w -= lr * w.grad`"
         _computed(case, value, "the code reads `.grad` of", ("its .grad is None", site), help)
-    elif value.is_leaf and case.passes:
+    elif value.is_trainable and case.passes:
         blame_starved(case, case.open(value.live), dict(case.ledger.reached), "starves", case.passes[-1].site)
     names = set(case.victims(value.live))
     return any(finding.severity == "error" and names & set(finding.victims) for finding in case.findings)
@@ -62,14 +62,14 @@ def _chain(error: BaseException | None) -> list[BaseException]:
     return links
 
 
-def _second_backward(case: Case, one: Pass) -> None:
+def _second_backward(case: Case, one: PassEntry) -> None:
     observed = "backward went through a graph that an earlier pass had freed"
     wrapped = case.where(lambda leaf: leaf.wrapped, union(reuse.live for reuse in one.repeated))
     # A move saves nothing for backward, so it is to blame only when nothing else is old.
     if wrapped and all(reuse.live & wrapped for reuse in one.repeated):
         unapplied.non_leaf(case, wrapped, observed)
         return
-    old = [reuse for reuse in one.aged if reuse in one.repeated or reuse in one.carried]
+    old = [reuse for reuse in one.live_reuses if reuse in one.repeated or reuse in one.carried]
     if old:
         reuse = min(old, key=lambda reuse: (bool(reuse.live & wrapped), reuse.cloned, reuse.site.order))
         stale.blame(case, reuse, reuse.live, one, observed, crashed=True)
@@ -79,7 +79,7 @@ def _second_backward(case: Case, one: Pass) -> None:
     )
     if earlier is None:
         return
-    shared = min(one.aged, key=lambda reuse: -reuse.site.order, default=None)
+    shared = min(one.live_reuses, key=lambda reuse: -reuse.site.order, default=None)
     victims = (shared.live if shared else one.root.live) & earlier.root.live
     # The generator's output, say, that the critic's loss should have had detached.
     entry = shared.first_use if shared and earlier.intended and not victims & earlier.intended else None
@@ -111,15 +111,15 @@ def _changed_in_place(case: Case, failure: Failure) -> None:
         return
     shape, version, expected = tuple(map(int, re.findall(r"\d+", found[1]))), int(found[2]), int(found[3])
     observed = f"backward found a saved tensor of shape {list(shape)} changed"
-    outdated = union(one.aged.values())
+    outdated = union(one.live_reuses.values())
     is_weight = any(sorted(leaf.shape) == sorted(shape) for leaf in case.each(outdated))
     since = min((serial for serial in failure.overwritten.values() if serial <= one.root.serial), default=0)
     writes = [write for write in list(case.tracer.writes.in_place.values()) if write.serial > since]
-    old = [reuse for reuse, mask in one.aged.items() if mask and (reuse in one.repeated or reuse in one.carried)]
+    old = [reuse for reuse, mask in one.live_reuses.items() if mask and (reuse in one.repeated or reuse in one.carried)]
     victims = one.root.live & case.ledger.held or one.root.live
     if old and (is_weight or not writes):
         reuse = min(old, key=lambda reuse: reuse.site.order)
-        stale.blame(case, reuse, one.aged[reuse], one, observed, crashed=True)
+        stale.blame(case, reuse, one.live_reuses[reuse], one, observed, crashed=True)
     elif outdated and (is_weight or not writes) and (record := case.holder(outdated & case.ledger.stepped)):
         victims = victims & ~outdated or victims
         case.report(
@@ -131,7 +131,7 @@ def _changed_in_place(case: Case, failure: Failure) -> None:
             "after the forward pass that used the old values",
             label="the weights change here",
             related=[
-                *(("computed before the step", reuse.site) for reuse in list(one.aged)[:2]),
+                *(("computed before the step", reuse.site) for reuse in list(one.live_reuses)[:2]),
                 ("this fails", one.site),
             ],
             observed=observed,
@@ -161,7 +161,7 @@ def _changed_in_place(case: Case, failure: Failure) -> None:
         )
 
 
-def _no_graph(case: Case, one: Pass) -> None:
+def _no_graph(case: Case, one: PassEntry) -> None:
     root, ledger = one.root, case.ledger
     asked = one.wanted & ~root.live if one.wanted != -1 else 0
     behind = union(root.cuts.values())
@@ -194,7 +194,7 @@ def _non_leaf(case: Case, refusal: Refusal) -> None:
             _computed(case, value, "the optimizer is given", ("the optimizer refuses it", site), help)
 
 
-def _computed(case: Case, value: Value, what: str, failure: Remark, help: str) -> None:
+def _computed(case: Case, value: TracedValue, what: str, failure: Remark, help: str) -> None:
     case.report(
         "GRD401",
         "error",
@@ -208,7 +208,7 @@ def _computed(case: Case, value: Value, what: str, failure: Remark, help: str) -
     )
 
 
-def _nothing_to_optimize(case: Case, site: Site) -> None:
+def _nothing_to_optimize(case: Case, site: CallSite) -> None:
     for victims in case.grouped(case.where(lambda leaf: leaf.wrapped), lambda leaf: leaf.site):
         unapplied.non_leaf(case, victims, "the optimizer got no parameters", site)
     unapplied.unregistered(case, case.open(case.where(lambda leaf: leaf.hidden and leaf.requires_grad)))
@@ -219,8 +219,10 @@ def _unfinished_reduction(case: Case) -> None:
     last = [one for one in case.passes if one.kind == "backward"][-1:]
     if not last:
         return
-    families = {leaf.family for leaf in case.each(last[0].got)} - {0}
-    missing = case.where(lambda leaf: leaf.family in families and leaf.requires_grad and not leaf.hidden, ~last[0].got)
+    families = {leaf.model_id for leaf in case.each(last[0].got)} - {0}
+    missing = case.where(
+        lambda leaf: leaf.model_id in families and leaf.requires_grad and not leaf.hidden, ~last[0].got
+    )
     missing = case.where(lambda leaf: leaf.current, missing)
     blame_starved(case, missing, {c: s for c, s in last[0].root.cuts.items() if s & missing}, "reduction", last[0].site)
     if victims := missing & ~case.claimed:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gradlint.observe.code.frames import Call, Site
+from gradlint.observe.code.frames import CallSite, UserCall
 from gradlint.observe.code.syntax import Function, callee
 from gradlint.observe.values import CutSite
 from gradlint.observe.verdicts.case import Case, Remark
@@ -32,7 +32,7 @@ _HELP = {
 
 @dataclass(frozen=True)
 class Region:
-    call: Call  # the first expression in it, in the frame that opens it
+    call: UserCall  # the first expression in it, in the frame that opens it
     opener: Location
 
 
@@ -83,7 +83,7 @@ def cause_of(case: Case, cut: CutSite) -> object:
     return location.order[:3] if location else cut
 
 
-def conditions(case: Case, site: Site) -> Iterator[ast.expr]:
+def conditions(case: Case, site: CallSite) -> Iterator[ast.expr]:
     """The tests that had to hold for the code to come here."""
     for call in site.calls:
         node, file = case.syntax.node(call), case.syntax.file(call.filename)
@@ -147,7 +147,7 @@ def _reason(cut: CutSite) -> str:
     return f"{operation} has no gradient"
 
 
-def _before(case: Case, cut: CutSite, victims: int) -> Site | None:
+def _before(case: Case, cut: CutSite, victims: int) -> CallSite | None:
     """The last statement before the cut that still had a graph."""
     here = case.statement(cut.site)
     if cut.source is not None and case.statement(cut.source) != here:
@@ -163,7 +163,7 @@ def blame(
     victims: int,
     harm: Harm,
     *,
-    backward: Site | None,
+    backward: CallSite | None,
     others: Iterable[CutSite] = (),
     doubt: str = "",
     observed: str = "",
@@ -213,7 +213,7 @@ def blame(
     )
 
 
-def blame_starved(case: Case, starved: int, cuts: dict[CutSite, int], harm: Harm, backward: Site | None) -> None:
+def blame_starved(case: Case, starved: int, cuts: dict[CutSite, int], harm: Harm, backward: CallSite | None) -> None:
     """One finding for each cause, with every trainable in the first cause that covers it."""
     ordered = sorted(cuts, key=suspicion)
     causes: dict[object, list[CutSite]] = {}

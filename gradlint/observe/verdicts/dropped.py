@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from gradlint.observe.code.frames import Call, Site
+from gradlint.observe.code.frames import CallSite, UserCall
 from gradlint.observe.code.syntax import callee, container, reads, targets, within
 from gradlint.observe.verdicts.case import Case
 from gradlint.observe.verdicts.cuts import conditions, is_schedule
@@ -14,12 +14,12 @@ from gradlint.record.finding import Location
 _FOR_SHOW = re.compile(r"log(?!it|_?p|_?lik)|report|show|display|print|monitor|metric|running|val|stat")
 
 
-def _is_statement(case: Case, call: Call) -> bool:
+def _is_statement(case: Case, call: UserCall) -> bool:
     node = case.syntax.node(call)
     return node is not None and isinstance(case.syntax.file(call.filename).parents.get(node), ast.Expr)
 
 
-def _is_overwritten(case: Case, call: Call) -> bool:
+def _is_overwritten(case: Case, call: UserCall) -> bool:
     """The next statement that mentions its target assigns it anew."""
     statement = case.syntax.statement(call)
     if not isinstance(statement, ast.Assign) or not isinstance(target := statement.targets[0], ast.Name):
@@ -141,7 +141,7 @@ def explain(case: Case, starved: int, crashed: bool = False) -> None:
         )
 
 
-def _thrown_away(case: Case, site: Site, victims: int) -> Call | None:
+def _thrown_away(case: Case, site: CallSite, victims: int) -> UserCall | None:
     returned = None
     for call in site.calls:
         statement, scope = case.syntax.statement(call), case.syntax.scope(call)
@@ -170,7 +170,7 @@ def _thrown_away(case: Case, site: Site, victims: int) -> Call | None:
     return None
 
 
-def _into_state_dict(case: Case, site: Site) -> Location | None:
+def _into_state_dict(case: Case, site: CallSite) -> Location | None:
     for call in site.calls:
         statement, scope = case.syntax.statement(call), case.syntax.scope(call)
         if statement is None or scope is None:

@@ -27,7 +27,7 @@ def meant_to_train(case: Case) -> None:
         )
     _forced(case, case.open(frozen))
     for record in case.optimizers:
-        never = case.open(frozen & record.held & ~case.ledger.offered) * bool(record.steps)
+        never = case.open(frozen & record.held & ~case.ledger.seen_by_step) * bool(record.steps)
         plain = case.where(lambda leaf: not leaf.is_parameter and not leaf.frozen_at, never)
         if plain:
             who = case.subject(plain)

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import ast
 
-from gradlint.observe.code.frames import Site
+from gradlint.observe.code.frames import CallSite
 from gradlint.observe.code.syntax import callee, targets
-from gradlint.observe.ledger import OptimizerSite, Pass
+from gradlint.observe.ledger import OptimizerSite, PassEntry
 from gradlint.observe.verdicts.case import Case
 from gradlint.observe.verdicts.cuts import is_option
 
 
 def misordered(case: Case) -> None:
     for record in case.optimizers:
-        graded = case.open(record.held & case.ledger.backed & ~case.ledger.hand_updated & ~case.ledger.spent)
+        graded = case.open(
+            record.held & case.ledger.got_gradient & ~case.ledger.hand_updated & ~case.ledger.gradient_used
+        )
         if not graded:
             continue
         who = case.subject(graded)
         mine = [one for one in case.passes if one.kind == "backward" and one.got & graded and one.finite]
-        never = graded & ~case.updated & ~case.ledger.overwritten & case.ledger.offered
+        never = graded & ~case.updated & ~case.ledger.overwritten & case.ledger.seen_by_step
         if record.cleared_steps and not graded & case.updated:
             _cleared(case, record, graded, record.cleared_at, mine[-1].site if mine else None)
         elif record.steps > 1 and (lost := _always_cleared(case, never)):
@@ -43,7 +45,9 @@ def misordered(case: Case) -> None:
                 )
 
 
-def _cleared(case: Case, record: OptimizerSite, victims: int, clear: Site | None, backward: Site | None) -> None:
+def _cleared(
+    case: Case, record: OptimizerSite, victims: int, clear: CallSite | None, backward: CallSite | None
+) -> None:
     who = case.subject(victims)
     case.report(
         "GRD405",
@@ -58,7 +62,7 @@ def _cleared(case: Case, record: OptimizerSite, victims: int, clear: Site | None
     )
 
 
-def _always_cleared(case: Case, never: int) -> Pass | None:
+def _always_cleared(case: Case, never: int) -> PassEntry | None:
     """A part of what the optimizer holds gets all its gradients before a `zero_grad()` that no schedule asks for."""
     lost = [one for one in case.passes if one.kind == "backward" and one.got & never and one.cleared_at]
     clear = lost[-1].cleared_at if len(lost) > 1 else None
@@ -73,7 +77,7 @@ def _has_schedule(case: Case) -> bool:
     return any(isinstance(node, ast.If | ast.IfExp) and is_option(node.test) for node in nodes)
 
 
-def _never_steps(case: Case, record: OptimizerSite, victims: int, backward: Site, passes: int) -> None:
+def _never_steps(case: Case, record: OptimizerSite, victims: int, backward: CallSite, passes: int) -> None:
     who = case.subject(victims)
     if _has_step_call(case, record) and not (case.complete and not case.updates_seen and _was_cleared(case)):
         return  # it is waiting for its turn

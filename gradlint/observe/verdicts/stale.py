@@ -4,32 +4,36 @@ from __future__ import annotations
 
 import ast
 
-from gradlint.observe.code.frames import Call, Site
+from gradlint.observe.code.frames import CallSite, UserCall
 from gradlint.observe.code.syntax import attributes_stored, callee, container, reads, targets, within
-from gradlint.observe.ledger import Pass
-from gradlint.observe.values import DATA, Reuse
+from gradlint.observe.ledger import PassEntry
+from gradlint.observe.values import WITH_DATA, ReuseSite
 from gradlint.observe.verdicts.case import Case, Remark
 from gradlint.record.finding import Location
 
 
 def used_late(case: Case) -> None:
-    seen: set[Reuse] = set()
+    seen: set[ReuseSite] = set()
     for one in reversed(case.passes):
-        late = [r for r, outdated in one.aged.items() if outdated and (r in one.repeated or r in one.carried)]
+        late = [r for r, outdated in one.live_reuses.items() if outdated and (r in one.repeated or r in one.carried)]
         for reuse in sorted(set(late) - seen, key=lambda reuse: reuse.site.order):
-            if victims := case.open(one.aged[reuse]):
+            if victims := case.open(one.live_reuses[reuse]):
                 blame(case, reuse, victims, one, "its graph was part of a later backward pass")
         seen.update(late)
     for reuse in list(case.lineage.reuses.values()):
-        is_snapshot = reuse.cloned or reuse.compared or reuse.mixture == DATA or reuse.site.ticks > 1
+        is_snapshot = reuse.cloned or reuse.compared or reuse.ingredients == WITH_DATA or reuse.site.ticks > 1
         if reuse in seen or is_snapshot or reuse.most_updates < 2 or not case.open(reuse.outdated):
             continue
-        if not any(reuse in one.root.taint.echoes for one in case.passes if one.root.taint):  # detached on purpose
+        if not any(
+            reuse in one.root.upstream.all_reuses for one in case.passes if one.root.upstream
+        ):  # detached on purpose
             observed = f"the same values were read after {reuse.most_updates} updates"
             blame(case, reuse, case.open(reuse.outdated), None, observed)
 
 
-def blame(case: Case, reuse: Reuse, victims: int, one: Pass | None, observed: str, *, crashed: bool = False) -> None:
+def blame(
+    case: Case, reuse: ReuseSite, victims: int, one: PassEntry | None, observed: str, *, crashed: bool = False
+) -> None:
     who = case.subject(victims)
     kept = _kept_on_module(case, reuse.site)
     call = shared_frame(reuse.site, one.site if one else reuse.used_at)
@@ -81,7 +85,7 @@ def blame(case: Case, reuse: Reuse, victims: int, one: Pass | None, observed: st
     )
 
 
-def _kept_on_module(case: Case, site: Site) -> tuple[Location, str, bool] | None:
+def _kept_on_module(case: Case, site: CallSite) -> tuple[Location, str, bool] | None:
     """The statement that stores the tensor in an attribute, the attribute, and whether it is a memo."""
     for call in site.calls:
         node, scope = case.syntax.statement(call), case.syntax.scope(call)
@@ -103,7 +107,7 @@ def _kept_on_module(case: Case, site: Site) -> tuple[Location, str, bool] | None
     return None
 
 
-def shared_frame(made: Site, used: Site | None) -> Call | None:
+def shared_frame(made: CallSite, used: CallSite | None) -> UserCall | None:
     """The call behind `made` in the innermost function that also leads to `used`."""
     shared = made.calls[-1] if made.calls else None
     for call, other in zip(reversed(made.calls), reversed(used.calls if used else ()), strict=False):
@@ -115,7 +119,7 @@ def shared_frame(made: Site, used: Site | None) -> Call | None:
     return shared
 
 
-def _carrier(case: Case, reuse: Reuse, one: Pass) -> Call | None:
+def _carrier(case: Case, reuse: ReuseSite, one: PassEntry) -> UserCall | None:
     """`baseline = 0.9 * baseline + 0.1 * value` after the backward pass: its result is what the next step uses."""
     if reuse.used_at is None or reuse.used_at is reuse.site:
         return None
@@ -125,7 +129,7 @@ def _carrier(case: Case, reuse: Reuse, one: Pass) -> Call | None:
     return use if _target(case.syntax.statement(use)) else None
 
 
-def _later_store(case: Case, call: Call) -> Location | None:
+def _later_store(case: Case, call: UserCall) -> Location | None:
     """`bank.append(z)` after `z = ...`, unless the statement feeds itself, as a recurrence does."""
     node, scope = case.syntax.statement(call), case.syntax.scope(call)
     names = {ast.unparse(target) for target in targets(node)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradlint.observe.code.syntax import attributes_stored, callee, start_of
-from gradlint.observe.ledger import Leaf
+from gradlint.observe.ledger import TrainableEntry
 from gradlint.observe.values import CutSite, union
 from gradlint.observe.verdicts import dropped
 from gradlint.observe.verdicts.case import Case, Remark
@@ -42,7 +42,7 @@ def cut_off(case: Case) -> None:
     blame_starved(case, case.open(starved), cuts, "starves", case.passes[-1].site)
 
 
-def _follows_another(case: Case, leaf: Leaf) -> bool:
+def _follows_another(case: Case, leaf: TrainableEntry) -> bool:
     """A target network: a copy of something that trains."""
     return any(cut.written & leaf.bit and cut.sources & case.updated for cut in list(case.lineage.cuts.values()))
 
@@ -64,7 +64,7 @@ def unreached(case: Case) -> None:
     _mistaken(case, case.open(starved))
     for used in (True, False):
         group = case.where(lambda leaf: bool(leaf.uses) == used, case.open(starved))  # noqa: B023
-        for victims in case.grouped(group, lambda leaf: leaf.family):
+        for victims in case.grouped(group, lambda leaf: leaf.model_id):
             who, first = case.subject(victims), case.each(victims)[0]
             related: list[Remark] = [("used here", first.first_use), (f"does not reach {who}", backward)]
             why = f"what is computed from {who.it} does not reach the loss" if used else f"nothing uses {who.it}"
@@ -116,7 +116,7 @@ def _not_asked_for(case: Case, starved: int) -> None:
 def _only_copied(case: Case, starved: int) -> None:
     """An optimizer steps a model of which only copies, made again and again, ever get a gradient."""
     for cut in list(case.lineage.cuts.values()):
-        if cut.operation == "copy.deepcopy" and cut.ticks > 1 and cut.written & case.ledger.backed:
+        if cut.operation == "copy.deepcopy" and cut.ticks > 1 and cut.written & case.ledger.got_gradient:
             holder = case.holder(victims := case.open(starved & cut.sources))
             if holder is not None and holder.steps > 1 and not holder.held & case.fed:
                 blame_starved(case, victims, {cut: victims}, "starves", case.passes[-1].site)
@@ -174,7 +174,7 @@ def _mistaken(case: Case, starved: int) -> None:
                 break
 
 
-def _attribute(case: Case, leaf: Leaf) -> tuple[str, ast.ClassDef, str] | None:
+def _attribute(case: Case, leaf: TrainableEntry) -> tuple[str, ast.ClassDef, str] | None:
     """The innermost `self.name = ...` that made it, with its file and class."""
     for call in leaf.site.calls if leaf.site else ():
         statement = case.syntax.statement(call)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gradlint.observe.code.frames import Site
-from gradlint.observe.ledger import Leaf
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.ledger import TrainableEntry
 from gradlint.observe.verdicts.case import Case
 from gradlint.observe.verdicts.cuts import location_of
 from gradlint.record.finding import ListedCut, Location, Parameter, Status
@@ -11,7 +11,7 @@ from gradlint.record.observation import Observation, SeenTrainable, Sighting
 
 
 def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> Observation:
-    rows: dict[str, Leaf] = {}
+    rows: dict[str, TrainableEntry] = {}
     for leaf in case.leaves:
         known = rows.get(name := case.names.of(leaf))
         if _is_listed(case, leaf) and (known is None or _weight(case, leaf) >= _weight(case, known)):
@@ -40,7 +40,7 @@ def observation(case: Case, crash_explained: bool, notices: tuple[str, ...]) -> 
     )
 
 
-def _is_listed(case: Case, leaf: Leaf) -> bool:
+def _is_listed(case: Case, leaf: TrainableEntry) -> bool:
     if leaf in case.outcomes or case.ledger.hand_updated & leaf.bit:
         return True
     if case.bystanders & leaf.bit:
@@ -50,12 +50,12 @@ def _is_listed(case: Case, leaf: Leaf) -> bool:
     return leaf.current and (leaf.is_parameter or leaf.wrapped or case.is_bare(leaf) or leaf.hidden is not None)
 
 
-def _weight(case: Case, leaf: Leaf) -> tuple[bool, bool, bool]:
+def _weight(case: Case, leaf: TrainableEntry) -> tuple[bool, bool, bool]:
     """Of the trainables that had one name in turn, the row is for the one that says most."""
-    return leaf in case.outcomes, leaf.graded > 0, leaf.current
+    return leaf in case.outcomes, leaf.passes_with_gradient > 0, leaf.current
 
 
-def _row(case: Case, name: str, leaf: Leaf, crashed: bool) -> Parameter:
+def _row(case: Case, name: str, leaf: TrainableEntry, crashed: bool) -> Parameter:
     status, detail = _status(case, leaf)
     decided, blamed = case.outcomes.get(leaf, (None, None))
     if decided is not None:
@@ -65,34 +65,34 @@ def _row(case: Case, name: str, leaf: Leaf, crashed: bool) -> Parameter:
     return Parameter(name, leaf.shape, status, leaf.norm if leaf.finite else None, blamed, detail)
 
 
-def _status(case: Case, leaf: Leaf) -> tuple[Status, str]:
+def _status(case: Case, leaf: TrainableEntry) -> tuple[Status, str]:
     ledger = case.ledger
     if not leaf.finite:
         return "non-finite", ""
-    if not leaf.graded and not case.updated & leaf.bit:
+    if not leaf.passes_with_gradient and not case.updated & leaf.bit:
         if not leaf.requires_grad:
             return "frozen", ""
         if ledger.overwritten & leaf.bit:
             return "no-gradient", "no gradient, set by the code"
         return "no-gradient" if leaf.uses else "unused", ""
-    if not ledger.nonzero & leaf.bit and leaf.graded:
+    if not ledger.nonzero & leaf.bit and leaf.passes_with_gradient:
         return "zero-gradient", ""
     if case.updated & leaf.bit or not (case.updates_seen or case.optimizers):
         return "trains", ""
     if ledger.held & leaf.bit:
         return "trains", "gradient, no step yet"
     if (
-        ledger.overwritten | ledger.spent
+        ledger.overwritten | ledger.gradient_used
     ) & ledger.read & leaf.bit or ledger.overwritten & ledger.differentiated & leaf.bit:
         return "trains", ""
     return "not-updated", "gradient, but in no optimizer"
 
 
-def _calls(case: Case, site: Site | None) -> tuple[Location, ...]:
+def _calls(case: Case, site: CallSite | None) -> tuple[Location, ...]:
     return tuple(case.syntax.of_call(call) for call in site.calls) if site else ()
 
 
-def _places(case: Case, leaf: Leaf) -> tuple[Location, ...]:
+def _places(case: Case, leaf: TrainableEntry) -> tuple[Location, ...]:
     return _calls(case, leaf.site) + _calls(case, leaf.hidden.site if leaf.hidden else None)
 
 

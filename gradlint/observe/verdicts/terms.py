@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gradlint.observe.code.syntax import callee
-from gradlint.observe.ledger import Pass
+from gradlint.observe.ledger import PassEntry
 from gradlint.observe.terms import identities, terms_of
-from gradlint.observe.values import PURE, CutSite, Value, union
+from gradlint.observe.values import ONLY_TRAINABLES, CutSite, TracedValue, union
 from gradlint.observe.verdicts.case import Case
 from gradlint.observe.verdicts.cuts import blame, cause_of, is_explicit, suspicion
 
 
 @dataclass
 class _Dead:
-    passes: list[Pass] = field(default_factory=list)
+    passes: list[PassEntry] = field(default_factory=list)
     victims: int = 0
     misled: int = 0  # what the term trains instead
     others: set[CutSite] = field(default_factory=set)
@@ -74,7 +74,7 @@ def dead(case: Case) -> None:
         case.claimed |= entry.misled & ~case.updated
 
 
-def _useful(case: Case, one: Pass) -> int:
+def _useful(case: Case, one: PassEntry) -> int:
     """The trainables whose gradients from this pass are, or may yet be, put to use."""
     if one.kind == "grad":
         return -1
@@ -86,7 +86,7 @@ def _useful(case: Case, one: Pass) -> int:
     return one.applied | one.pending & case.ledger.held & ~wasted | one.intended | case.ledger.hand_updated
 
 
-def _served(case: Case, cut: CutSite, term: Value, one: Pass) -> int:
+def _served(case: Case, cut: CutSite, term: TracedValue, one: PassEntry) -> int:
     """The trainables that the loss behind `cut` trains in a backward pass of its own."""
     served = 0
     for other in case.passes:
@@ -97,7 +97,7 @@ def _served(case: Case, cut: CutSite, term: Value, one: Pass) -> int:
     return served
 
 
-def _differentiates(one: Pass, cut: CutSite, term: Value) -> bool:
+def _differentiates(one: PassEntry, cut: CutSite, term: TracedValue) -> bool:
     """Its loss has what `cut` took as a part, or is a part of that, or is its mean."""
     root = one.root
     parts = union(part.site.bit for part in (root, *terms_of(root)) if part.live and part.site)
@@ -105,14 +105,14 @@ def _differentiates(one: Pass, cut: CutSite, term: Value) -> bool:
         parts = root.scalars
     if cut.scalars & parts or (cut.source and cut.source.bit & root.scalars):
         return True
-    return term.lossy and not set(term.twins).isdisjoint(identities(root))
+    return term.loss_like and not set(term.linear_in).isdisjoint(identities(root))
 
 
 def _stand_ins(case: Case, mask: int) -> int:
     return case.where(lambda leaf: leaf.loaded or case.looks_fixed(leaf), mask)
 
 
-def _is_bookkeeping(cut: CutSite, term: Value) -> bool:
+def _is_bookkeeping(cut: CutSite, term: TracedValue) -> bool:
     """A running average, or a plain copy of weights, is meant to be a constant."""
     if cut.group not in ("write", "rewrap") or cut.second_order:
         return False
@@ -141,7 +141,7 @@ def weakened(case: Case) -> None:
             )
         elif (
             cut.had_graph
-            and cut.written & case.ledger.backed
+            and cut.written & case.ledger.got_gradient
             and fresh
             and len(seen) > 1
             and not cut.blends
@@ -163,19 +163,19 @@ def weakened(case: Case) -> None:
             blame(case, cut, only, "penalty", backward=site, observed=case.in_every_step("only the penalty's gradient"))
 
 
-def _is_latent(case: Case, cut: CutSite, one: Pass) -> bool:
+def _is_latent(case: Case, cut: CutSite, one: PassEntry) -> bool:
     """The sample goes into a misfit, or into a decoder while its distribution is held to a prior."""
     terms = [term for term in terms_of(one.root) if cut in term.last]
-    if any(term.lossy for term in terms):
+    if any(term.loss_like for term in terms):
         return True
     sites = (site for site in case.lineage.sites if site.live & cut.sources and site.calls)
     decoded = any(term.live & ~cut.sources for term in terms)
     return decoded and any(callee(case.syntax.node(site.calls[0])) == "kl_divergence" for site in sites)
 
 
-def _only_penalised(case: Case, cut: CutSite, passes: list[Pass]) -> int:
+def _only_penalised(case: Case, cut: CutSite, passes: list[PassEntry]) -> int:
     """Cut off from the data, and reached only by a term that is made of trainables alone."""
     terms = [term for one in passes for term in terms_of(one.root)]
-    from_data = union(term.live for term in terms if term.mixture != PURE)
-    cut_off = union(term.cuts.get(cut, 0) for term in terms if term.mixture != PURE)
+    from_data = union(term.live for term in terms if term.ingredients != ONLY_TRAINABLES)
+    cut_off = union(term.cuts.get(cut, 0) for term in terms if term.ingredients != ONLY_TRAINABLES)
     return cut_off & ~from_data & ~case.ledger.assigned & ~case.ledger.overwritten & case.ledger.connected

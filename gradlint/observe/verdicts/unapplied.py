@@ -6,9 +6,9 @@ import ast
 import math
 from itertools import takewhile
 
-from gradlint.observe.code.frames import Site
+from gradlint.observe.code.frames import CallSite
 from gradlint.observe.code.syntax import callee, reads, targets
-from gradlint.observe.ledger import Leaf, OptimizerSite
+from gradlint.observe.ledger import OptimizerSite, TrainableEntry
 from gradlint.observe.values import union
 from gradlint.observe.verdicts.case import Case, Remark
 from gradlint.record.finding import Location, Severity
@@ -24,14 +24,14 @@ def neglected(case: Case) -> int:
     passed_by = union(one.got for one in case.passes if one.kind == "backward" and one.intended)
     if ledger.hand_updated and not case.optimizers:
         passed_by = union(one.got for one in case.passes[:-1])
-    used = ledger.held | case.updated | ledger.overwritten | ledger.spent | ledger.differentiated
+    used = ledger.held | case.updated | ledger.overwritten | ledger.gradient_used | ledger.differentiated
     return case.open(passed_by & ~used)
 
 
 def _latest(case: Case, mask: int = 0) -> OptimizerSite | None:
     """The optimizer that should have had `mask`."""
-    families = {leaf.family for leaf in case.each(mask)} - {0}
-    kin = case.where(lambda leaf: leaf.family in families) | union(leaf.replaces for leaf in case.each(mask))
+    families = {leaf.model_id for leaf in case.each(mask)} - {0}
+    kin = case.where(lambda leaf: leaf.model_id in families) | union(leaf.replaces for leaf in case.each(mask))
     stepping = [record for record in case.optimizers if record.steps] or case.optimizers
     return next((record for record in stepping[::-1] if record.ever_held & kin), stepping[-1] if stepping else None)
 
@@ -50,7 +50,7 @@ def _report(
     rule: str,
     severity: Severity,
     victims: int,
-    place: Site | Location | None,
+    place: CallSite | Location | None,
     why: str,
     label: str,
     help: str = "",
@@ -82,8 +82,8 @@ def replaced(case: Case) -> None:
         former = union(leaf.replaces for leaf in case.each(victims))
         if first.attached_at is None or record is None or first.attached_at[1] < record.serial:
             continue
-        joined = any(leaf.family and leaf.family == first.family for leaf in case.each(record.ever_held))
-        made_once = not _remade(case, first) and first.family and first.maker != "copy"
+        joined = any(leaf.model_id and leaf.model_id == first.model_id for leaf in case.each(record.ever_held))
+        made_once = not _remade(case, first) and first.model_id and first.maker != "copy"
         sources = union(cut.sources for cut in ledger.reached if cut.written & victims and cut.computed)
         if sources & case.meant & ~case.fed & ~former:
             continue  # the rewrap starves what it was computed from, which is the greater harm
@@ -92,10 +92,12 @@ def replaced(case: Case) -> None:
             why = f"{case.subject(victims).verb('it was', 'they were')} {how} after the {record.kind} was built"
             help = "build the optimizer after the last change to the model, or call `optimizer.add_param_group`"
             _report(case, "GRD404", "error", victims, case.statement(first.attached_at[0]), why, f"{how} here", help)
-            case.claimed |= former & ~case.where(lambda leaf: leaf.current and leaf.uses and leaf.graded, former)
+            case.claimed |= former & ~case.where(
+                lambda leaf: leaf.current and leaf.uses and leaf.passes_with_gradient, former
+            )
 
 
-def _remade(case: Case, leaf: Leaf) -> bool:
+def _remade(case: Case, leaf: TrainableEntry) -> bool:
     return any(other.site is leaf.site and other.born != leaf.born for other in case.leaves)
 
 
@@ -105,13 +107,13 @@ def left_out(case: Case) -> None:
     _rebound(case)
     for victims in case.grouped(case.where(lambda leaf: leaf.wrapped, neglected(case)), lambda leaf: leaf.site):
         first = case.each(victims)[0]
-        if first.is_parameter or first.family or victims & case.tracer.leaves.asked_of_non_leaves:
+        if first.is_parameter or first.model_id or victims & case.tracer.trainables.asked_of_non_leaves:
             non_leaf(case, victims, "it gets gradients, and no optimizer holds it")
     _made_anew(case)
     hidden = case.where(lambda leaf: leaf.hidden and leaf.current and not leaf.wrapped, neglected(case))
     unregistered(case, hidden & ~case.where(lambda leaf: _is_state(case, leaf), hidden))
     rest = case.where(lambda leaf: leaf.current and not leaf.hidden and not leaf.wrapped, neglected(case))
-    for victims in case.grouped(rest, lambda leaf: leaf.family or leaf):
+    for victims in case.grouped(rest, lambda leaf: leaf.model_id or leaf):
         _omitted(case, victims)
 
 
@@ -125,7 +127,7 @@ def _left_behind(case: Case) -> None:
         old = {leaf.shape for leaf in case.each(record.held)}
         new = case.where(lambda leaf: leaf.is_parameter, neglected(case) & union(one.got for one in idle))
         leaves = [leaf for leaf in case.each(new) if leaf.serial > record.serial > 0 and not leaf.in_forward]
-        if leaves and old & {leaf.shape for leaf in leaves} and any(leaf.graded > 1 for leaf in leaves):
+        if leaves and old & {leaf.shape for leaf in leaves} and any(leaf.passes_with_gradient > 1 for leaf in leaves):
             victims = union(leaf.bit for leaf in leaves)
             case.report(
                 "GRD404",
@@ -144,8 +146,8 @@ def _left_behind(case: Case) -> None:
 def _rebound(case: Case) -> None:
     """`p = p - lr * p.grad` gives the name a new tensor, and leaves the trainable as it was."""
     ledger = case.ledger
-    unmoved = ledger.read & ~(ledger.held | case.updated | ledger.overwritten | ledger.spent)
-    lasting = case.where(lambda leaf: leaf.graded > 1 and leaf.current and leaf.is_parameter, unmoved)
+    unmoved = ledger.read & ~(ledger.held | case.updated | ledger.overwritten | ledger.gradient_used)
+    lasting = case.where(lambda leaf: leaf.passes_with_gradient > 1 and leaf.current and leaf.is_parameter, unmoved)
     for cut in list(case.lineage.cuts.values()):
         victims = case.open(cut.sources & lasting) if cut.operation == ".grad" and cut.site.calls else 0
         match victims and case.syntax.statement(cut.site.calls[0]):
@@ -167,12 +169,12 @@ def _rebound(case: Case) -> None:
                 )
 
 
-def _is_state(case: Case, leaf: Leaf) -> bool:
+def _is_state(case: Case, leaf: TrainableEntry) -> bool:
     """A plain tensor that is made again and again, like a first hidden state, is not meant to train."""
     return not leaf.is_parameter and (_remade(case, leaf) or leaf.as_input or leaf.maker == "library" or leaf.loaded)
 
 
-def non_leaf(case: Case, victims: int, observed: str, refused: Site | None = None) -> None:
+def non_leaf(case: Case, victims: int, observed: str, refused: CallSite | None = None) -> None:
     first, who = case.each(victims)[0], case.subject(victims)
     site = first.first_use or first.site
     statement = site and site.calls and case.syntax.statement(site.calls[0])
@@ -229,7 +231,7 @@ def _made_anew(case: Case) -> None:
             case.claimed |= victims  # a random network to look at them through
             continue
         # Random features are taken of both sides of a comparison.
-        twice = outside and all(leaf.uses > leaf.graded for leaf in leaves if leaf.graded)
+        twice = outside and all(leaf.uses > leaf.passes_with_gradient for leaf in leaves if leaf.passes_with_gradient)
         severity: Severity = "note" if twice or _only_inputs_train(case, victims) else "error"
         why = f"{case.subject(victims).verb('it is', 'they are')} made anew at every step"
         _report(case, "GRD403", severity, victims, _builder(case, leaves[0]), why, "made again at each call")
@@ -248,7 +250,7 @@ def _only_inputs_train(case: Case, victims: int) -> bool:
     return bool(trained) and by_hand and not trained & case.ledger.weights
 
 
-def _builder(case: Case, leaf: Leaf) -> Site | None:
+def _builder(case: Case, leaf: TrainableEntry) -> CallSite | None:
     """The call outside the constructors that ran to make it."""
     if leaf.site is None:
         return None
@@ -319,7 +321,7 @@ def _omitted(case: Case, victims: int) -> None:
         return
     else:
         severity = judged
-        presumed = not any(leaf.family and leaf.family == first.family for leaf in case.each(trained))
+        presumed = not any(leaf.model_id and leaf.model_id == first.model_id for leaf in case.each(trained))
         presumed &= all(leaf.maker != "user" for leaf in leaves)
     case.report(
         "GRD404",
@@ -338,7 +340,7 @@ def _omitted(case: Case, victims: int) -> None:
 def _omission(case: Case, victims: int, trained: int) -> Severity | None:
     """How surely parameters outside every optimizer were meant to be in one. Often they are just not frozen."""
     leaves = case.each(victims)
-    siblings = case.where(lambda leaf: leaf.family and leaf.family == leaves[0].family, trained)
+    siblings = case.where(lambda leaf: leaf.model_id and leaf.model_id == leaves[0].model_id, trained)
     written = union(cut.written for cut in list(case.lineage.cuts.values()))
     if not trained or victims & written or all(map(case.looks_fixed, leaves)):
         return None
@@ -360,5 +362,5 @@ def _omission(case: Case, victims: int, trained: int) -> Severity | None:
     return "note" if is_backbone or rest < SMALLEST_SHARE * (size + rest) else "error"
 
 
-def _size(leaves: list[Leaf]) -> int:
+def _size(leaves: list[TrainableEntry]) -> int:
     return sum(math.prod(leaf.shape) for leaf in leaves)

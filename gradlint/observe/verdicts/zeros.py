@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.observe.ledger import Leaf
+from gradlint.observe.ledger import TrainableEntry
 from gradlint.observe.operations import CLAMPS
 from gradlint.observe.verdicts.case import Case
 
@@ -14,7 +14,8 @@ def always_zero(case: Case) -> None:
     if sum(record.steps for record in case.optimizers) < FEWEST_STEPS and not ledger.hand_updated:
         return
     zero = case.where(
-        lambda leaf: leaf.zeros >= FEWEST_STEPS, case.open(case.meant & ~ledger.nonzero & ~ledger.overwritten)
+        lambda leaf: leaf.passes_with_zeros >= FEWEST_STEPS,
+        case.open(case.meant & ~ledger.nonzero & ~ledger.overwritten),
     )
     observed = case.in_every_step("a gradient of exactly zero")
     for victims in case.grouped(case.where(_is_clamped, zero), lambda leaf: case.at(leaf.first_use)):
@@ -35,7 +36,7 @@ def always_zero(case: Case) -> None:
     if zero & case.claimed:
         return  # a gate that is shut explains all that lies behind it
     blank = case.open(zero) & case.names.all_zero
-    for victims in case.grouped(case.open(zero), lambda leaf: leaf.family):
+    for victims in case.grouped(case.open(zero), lambda leaf: leaf.model_id):
         matrices = case.where(lambda leaf: len(leaf.shape) > 1, victims & blank)
         deadlocked = len(case.each(matrices)) > 1 and not _switched_off(case, matrices)
         # A bias before a normalisation, like that of attention's keys, has no effect and is no fault.
@@ -57,7 +58,7 @@ def always_zero(case: Case) -> None:
         )
 
 
-def _is_clamped(leaf: Leaf) -> bool:
+def _is_clamped(leaf: TrainableEntry) -> bool:
     use = leaf.first_use
     return use is not None and use.operation in CLAMPS and use.live == leaf.bit
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from gradlint.observe import torch_private
-from gradlint.observe.code.frames import Call, stack, variables
+from gradlint.observe.code.frames import UserCall, stack, variables
 from gradlint.observe.code.syntax import Syntax, flag_set_by
-from gradlint.observe.ledger import Leaf, Maker
+from gradlint.observe.ledger import Maker, TrainableEntry
 from gradlint.observe.lineage import Inputs, Lineage
 from gradlint.observe.operations import Operation
 from gradlint.observe.values import next_serial
@@ -22,44 +22,44 @@ from gradlint.record.cut_kinds import (
 )
 
 
-class Leaves:
+class Trainables:
     def __init__(self, lineage: Lineage, writes: Writes, syntax: Syntax) -> None:
         self.lineage, self.writes, self.syntax = lineage, writes, syntax
         self.ledger, self.sites = lineage.ledger, lineage.sites
         self.asked_of_non_leaves = 0  # the trainables behind computed tensors whose `.grad` the code looked for
-        self._switches: dict[Call, ast.expr | None] = {}
+        self._switches: dict[UserCall, ast.expr | None] = {}
 
     def parameter(self, made: Tensor, data: Tensor | None) -> None:
         """`nn.Parameter(data)` has given `made`."""
         original = torch_private.sharded_original(stack())
         if original is not None:
-            self.ledger.bind(made, self.ledger.leaf(original))
+            self.ledger.bind(made, self.ledger.entry(original))
             return
         site, route = self.sites.here(), self.sites.route()
         copied = "__deepcopy__" in route.functions
         maker: Maker = "copy" if copied else "user" if not route.functions else "library" if route.foreign else "layer"
-        leaf = self.ledger.add(made, site, maker)
-        leaf.in_forward = self.sites.in_function(torch_private.MODULE_CALL)
-        leaf.loaded = copied or any(name.startswith("_rebuild") for name in route.functions)
-        if not leaf.requires_grad:
-            leaf.frozen_at = site
+        trainable = self.ledger.add(made, site, maker)
+        trainable.in_forward = self.sites.in_function(torch_private.MODULE_CALL)
+        trainable.loaded = copied or any(name.startswith("_rebuild") for name in route.functions)
+        if not trainable.requires_grad:
+            trainable.frozen_at = site
         value = None if data is None else self.lineage.value(data)
         if value is None or route.distributed or torch_private.MODULE_APPLY in route.functions:
             return
         inputs: Inputs = [(data, value)]
         self.lineage.use(inputs, site, Operation("Parameter"))
         combined = self.lineage.combine(inputs, site)
-        self.writes.spend(combined)
+        self.writes.note_gradient_use(combined)
         kind, spelling = (
             (CutKind.DEEP_COPY, "copy.deepcopy") if copied else (CutKind.NEW_PARAMETER, "nn.Parameter(...)")
         )
-        taint = self.writes.taint(combined, inputs, 0, kind, spelling, relabel=True)
-        leaf.loaded = True
-        if taint is not None:
-            leaf.set_taint(taint)
-            self.ledger.tainted |= leaf.bit
+        upstream = self.writes.upstream_after(combined, inputs, 0, kind, spelling, relabel=True)
+        trainable.loaded = True
+        if upstream is not None:
+            trainable.set_upstream(upstream)
+            self.ledger.carrying_cuts |= trainable.bit
             if (cut := self.lineage.cuts.get((site, kind, spelling))) is not None:
-                cut.written |= leaf.bit
+                cut.written |= trainable.bit
 
     def variable(self, made: Tensor, data: Tensor) -> None:
         """`Variable(data)` has given `made`."""
@@ -77,36 +77,40 @@ class Leaves:
         """A tensor that is no parameter has come to require grad."""
         site, before = self.sites.here(), self.lineage.plain(tensor)
         self.lineage.forget(tensor)
-        leaf = self.ledger.add(tensor, site, maker if self.sites.caller() == "user" else "library")
-        if before is not None and before.taint is not None:
-            self.writes.spend(before)
-            leaf.set_taint(before.taint)
-            leaf.loaded = True
-            leaf.value.mixture, leaf.value.twins, leaf.value.lossy = before.mixture, before.twins, before.lossy
-            self.ledger.tainted |= leaf.bit
+        trainable = self.ledger.add(tensor, site, maker if self.sites.caller() == "user" else "library")
+        if before is not None and before.upstream is not None:
+            self.writes.note_gradient_use(before)
+            trainable.set_upstream(before.upstream)
+            trainable.loaded = True
+            trainable.value.ingredients, trainable.value.linear_in, trainable.value.loss_like = (
+                before.ingredients,
+                before.linear_in,
+                before.loss_like,
+            )
+            self.ledger.carrying_cuts |= trainable.bit
             for cut in before.last:
                 cut.forced_at = site
 
     def switched(self, tensor: Tensor, before: bool) -> None:
         """`requires_grad` was set, and `before` is what it had been."""
-        leaf, now = self.ledger.by_id.get(id(tensor)), tensor.requires_grad
-        if leaf is None:
+        trainable, now = self.ledger.by_id.get(id(tensor)), tensor.requires_grad
+        if trainable is None:
             if now and not before and not isinstance(tensor, torch.nn.Parameter):
                 self.mark(tensor, "marked")
                 return
             if now == before:
                 return
-            leaf = self.ledger.leaf(tensor)
-        leaf.requires_grad = now
+            trainable = self.ledger.entry(tensor)
+        trainable.requires_grad = now
         if before and not now:
-            leaf.frozen_at, leaf.frozen_when, leaf.passed_over = self.sites.here(), next_serial(), None
+            trainable.frozen_at, trainable.frozen_when, trainable.passed_over = self.sites.here(), next_serial(), None
         elif now and not before:
-            leaf.thawed_at, leaf.passed_over = (self.sites.here(), next_serial()), None
+            trainable.thawed_at, trainable.passed_over = (self.sites.here(), next_serial()), None
 
     def asked(self, tensor: Tensor) -> None:
         """The code has found a tensor frozen. If that makes a loop which unfreezes skip it, it stays so for good."""
-        leaf = self.ledger.by_id.get(id(tensor))
-        if leaf is None or leaf.frozen_at is None or leaf.passed_over or self.sites.caller() != "user":
+        trainable = self.ledger.by_id.get(id(tensor))
+        if trainable is None or trainable.frozen_at is None or trainable.passed_over or self.sites.caller() != "user":
             return
         site = self.sites.here()
         if not self._keeps_trainables(site.calls[0]):
@@ -115,9 +119,9 @@ class Leaves:
             if call not in self._switches:
                 self._switches[call] = self._flag_set_by_loop(call)
             if (flag := self._switches[call]) is not None and _is_true(flag, variables(frame)):
-                leaf.passed_over = site
+                trainable.passed_over = site
 
-    def _keeps_trainables(self, call: Call) -> bool:
+    def _keeps_trainables(self, call: UserCall) -> bool:
         node = self.syntax.node(call)
         parent = node and self.syntax.file(call.filename).parents.get(node)
         if isinstance(parent, ast.UnaryOp):  # `if not p.requires_grad: continue`
@@ -125,7 +129,7 @@ class Leaves:
             return isinstance(above, ast.If) and isinstance(above.body[0], ast.Continue)
         return isinstance(parent, ast.comprehension | ast.Lambda | ast.If | ast.BoolOp)
 
-    def _flag_set_by_loop(self, call: Call) -> ast.expr | None:
+    def _flag_set_by_loop(self, call: UserCall) -> ast.expr | None:
         """The `x` of a `p.requires_grad = x` in the loop that `call` is running."""
         statement = self.syntax.statement(call)
         if isinstance(statement, ast.If):
@@ -142,17 +146,17 @@ class Leaves:
             return
         parameters, _, children = torch_private.members(module)
         old = (parameters if isinstance(member, Tensor) else children).get(name)
-        if isinstance(member, Tensor) and (leaf := self.ledger.by_id.get(id(member))) is not None:
-            leaf.owner, leaf.member = weakref.ref(module), (type(module).__name__, name)
+        if isinstance(member, Tensor) and (trainable := self.ledger.by_id.get(id(member))) is not None:
+            trainable.owner, trainable.member = weakref.ref(module), (type(module).__name__, name)
         if old is member or (old is None and not self.ledger.optimizers):
             return
         new, former = self.ledger.mask(_tensors(member)), self.ledger.mask(_tensors(old))
         self.ledger.changed = True
         site = self.sites.here()
-        for leaf in self.ledger.each(new & ~former):
-            leaf.attached_at, leaf.replaces = (site, next_serial()), leaf.replaces | former
+        for trainable in self.ledger.each(new & ~former):
+            trainable.attached_at, trainable.replaces = (site, next_serial()), trainable.replaces | former
 
-    def swapping(self, first: Tensor, second: Tensor) -> tuple[Leaf | None, Leaf | None]:
+    def swapping(self, first: Tensor, second: Tensor) -> tuple[TrainableEntry | None, TrainableEntry | None]:
         """`swap_tensors` refuses a tensor that has a weak reference."""
         self.lineage.forget_aliases_of(first, second)
         return self.ledger.release(first), self.ledger.release(second)
