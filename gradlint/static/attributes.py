@@ -17,33 +17,31 @@ from gradlint.static import (
     training,
     writes,
 )
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     ANY_KEY,
     ITEMS,
     NONE,
-    OUTSIDE,
     TRUE,
+    Arguments,
     Bound,
-    Call,
-    Class,
-    Const,
+    ClassValue,
+    Constant,
     Dictionary,
     External,
-    Function,
+    FunctionValue,
     Instance,
     Method,
-    Optimizer,
     Package,
     Sequence,
     Site,
     Super,
-    Tensor,
     Union,
     Unknown,
     Value,
     text_of,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import OUTSIDE, Op, OptimizerValue, Tensor
 
 INHERITED = "<inherited>"  # stands for the part of an object that its unseen bases make
 OPTIMIZERS = "<optimizers>"
@@ -65,7 +63,7 @@ def load(run: Run, value: Value, name: str, site: Site) -> Value:
             return tensors.attribute(run, value, name, site)
         case Package():
             return scopes.member(run, value, name)
-        case Class():
+        case ClassValue():
             return _of_class(run, value, name)
         case Super():
             return _of_super(run, value, name, site)
@@ -75,7 +73,7 @@ def load(run: Run, value: Value, name: str, site: Site) -> Value:
             return value.slots[name]
         case Sequence() | Dictionary():
             return Method(value, name)
-        case Optimizer():
+        case OptimizerValue():
             return training.optimizer_attribute(run, value, name)
         case Union():
             return branches.over(run, value, lambda option: load(run, option, name, site))
@@ -88,7 +86,7 @@ def _of_instance(run: Run, instance: Instance, name: str, site: Site) -> Value:
         return modules.weight(run, instance, name, site) if type(value) is Tensor else value
     if (found := classes.bound_member(run, instance, name)) is not None:
         # A setting in a class body is a default, which a subclass may change.
-        varies = type(found) is Const and not run.trace.whole_program
+        varies = type(found) is Constant and not run.trace.whole_program
         return _missing(run, instance, name) if varies else _computed(run, instance, found, name, site)
     return _beyond_the_project(run, instance, name)
 
@@ -96,11 +94,11 @@ def _of_instance(run: Run, instance: Instance, name: str, site: Site) -> Value:
 def _computed(run: Run, instance: Instance, found: Value, name: str, site: Site) -> Value:
     if (
         type(found) is not Bound
-        or type(found.callee) is not Function
+        or type(found.callee) is not FunctionValue
         or found.callee.style not in ("property", "cached")
     ):
         return found
-    value = calls.call(run, found, Call([], {}, site))
+    value = calls.call(run, found, Arguments([], {}, site))
     if found.callee.style == "cached":
         run.store(instance, name, value)
     return value
@@ -112,7 +110,7 @@ def _beyond_the_project(run: Run, instance: Instance, name: str) -> Value:
     if ITEMS in instance.slots and name in _CONTAINER_METHODS:
         return Method(instance, name)
     if type(named := instance.slots.get(ITEMS)) is Dictionary and (name in named.slots or ANY_KEY in named.slots):
-        return containers.get_item(run, named, Const(name), instance.site)
+        return containers.get_item(run, named, Constant(name), instance.site)
     if name == "__class__":
         return instance.cls or External(f"torch.nn.{instance.layer}")
     if instance.is_module:
@@ -127,26 +125,26 @@ def _beyond_the_project(run: Run, instance: Instance, name: str) -> Value:
 
 def _hand_over(run: Run, instance: Instance) -> int:
     """The code goes behind the attributes' backs."""
-    leaves = opaque.reach(run, list(instance.slots.values()))
-    run.trace.escaped |= leaves
-    instance.wild = True
-    return leaves
+    trainables = opaque.reach(run, list(instance.slots.values()))
+    run.escape(trainables)
+    instance.has_unknown_names = True
+    return trainables
 
 
 def _missing(run: Run, instance: Instance, name: str) -> Value:
-    if instance.wild and None in instance.slots:
+    if instance.has_unknown_names and None in instance.slots:
         return instance.slots[None]
     if not instance.is_module and (fallback := classes.bound_member(run, instance, "__getattr__")) is not None:
-        return calls.call(run, fallback, Call([Const(name)], {}, instance.site))
+        return calls.call(run, fallback, Arguments([Constant(name)], {}, instance.site))
     delegates = instance.cls is not None and classes.defines(instance.cls, "__getattr__")
     if (delegates or classes.has_unseen_base(instance)) and name not in _SETTINGS:
         return opaque.part(inherited(run, instance), name)
     if instance.cls is None and name.startswith(("weight", "bias", "in_proj", "out_proj")):
-        return Unknown(holds=modules.leaves_of(run, instance))
+        return Unknown(holds=modules.trainables_of(run, instance))
     if name not in instance.guesses:
         plain = instance.cls is None or name in _SETTINGS
         instance.guesses[name] = Unknown(
-            0 if plain else OUTSIDE, holds=0 if plain or not instance.wild else _hand_over(run, instance)
+            0 if plain else OUTSIDE, holds=0 if plain or not instance.has_unknown_names else _hand_over(run, instance)
         )
     return instance.guesses[name]
 
@@ -161,29 +159,29 @@ def inherited(run: Run, instance: Instance) -> Unknown:
     return base
 
 
-def _of_class(run: Run, cls: Class, name: str) -> Value:
+def _of_class(run: Run, cls: ClassValue, name: str) -> Value:
     found = classes.member(run, cls.lineage, name)
     if found is not None:
         return classes.bind(found, cls, cls)
     if name == "__name__":
-        return Const(cls.node.name)
+        return Constant(cls.node.name)
     return Method(cls, name) if name == "apply" and classes.is_function(cls) else Unknown()
 
 
 def _of_super(run: Run, parent: Super, name: str, site: Site) -> Value:
     receiver = parent.receiver
-    cls = receiver.cls if type(receiver) is Instance else receiver if type(receiver) is Class else None
+    cls = receiver.cls if isinstance(receiver, Instance) else receiver if type(receiver) is ClassValue else None
     if cls is None or parent.after not in cls.lineage:
         return Unknown()
     found = classes.member(run, cls.lineage[cls.lineage.index(parent.after) + 1 :], name)
-    if type(receiver) is not Instance:
+    if not isinstance(receiver, Instance):
         return Unknown() if found is None else classes.bind(found, receiver, cls)
     if found is None:
         return _beyond_the_project(run, receiver, name)
     return _computed(run, receiver, classes.bind(found, receiver, cls), name, site)
 
 
-def builtin_method(run: Run, instance: Instance, name: str, call: Call) -> Value:
+def builtin_method(run: Run, instance: Instance, name: str, call: Arguments) -> Value:
     """A method that an object has from outside the project."""
     if name in _REPORTS or name == "__exit__":
         return NONE
@@ -194,7 +192,7 @@ def builtin_method(run: Run, instance: Instance, name: str, call: Call) -> Value
     if name == "__init__" and classes.has_unseen_base(instance):
         given = opaque.reach(run, call.values, escapes=True)
         inherited(run, instance).holds |= given
-        run.trace.escaped |= given
+        run.escape(given)
     if name in _CONTAINER_METHODS:
         return modules.container_method(run, instance, name, call)
     if instance.is_module:
@@ -212,23 +210,23 @@ def assign(run: Run, target: Value, name: str | None, value: Value, site: Site) 
             if setter is None:
                 store(run, target, name, value, site)
             else:
-                calls.call(run, setter, Call([value], {}, site))
+                calls.call(run, setter, Arguments([value], {}, site))
         case Tensor():
             _assign_to_tensor(run, target, name, value, site)
         case Unknown():
             _assign_to_unknown(run, target, name, value, site)
         case Union():
             branches.with_any(run, target.options, lambda option: assign(run, option, name, value, site))
-        case Class() if name is not None:
+        case ClassValue() if name is not None:
             target.members[name] = value
         case Package() if name is not None and (scope := scopes.scope_of(run, target)) is not None:
             run.store(scope, name, value)
         case Dictionary():
-            containers.set_item(run, target, Unknown() if name is None else Const(name), value, site)
-        case Optimizer():
+            containers.set_item(run, target, Unknown() if name is None else Constant(name), value, site)
+        case OptimizerValue():
             target.exact = target.exact and name != "param_groups"
         case _:
-            run.trace.escaped |= opaque.reach(run, [value])
+            run.escape(opaque.reach(run, [value]))
 
 
 def _assign_to_tensor(run: Run, handle: Tensor, name: str | None, value: Value, site: Site) -> None:
@@ -243,27 +241,27 @@ def _assign_to_tensor(run: Run, handle: Tensor, name: str | None, value: Value, 
         writes.set_data(run, handle, value, site)
     elif nodes := graph.operands(run, (value,)):
         node = handle.now or handle
-        if node.op != "leaf":
-            handle.now = graph.derive(run, "unknown", [node, *nodes], site, node.kind)
-        run.trace.escaped |= opaque.reach(run, [value])
+        if node.op != Op.TRAINABLE:
+            handle.now = graph.derive(run, Op.UNSEEN, [node, *nodes], site, node.kind)
+        run.escape(opaque.reach(run, [value]))
 
 
 def _assign_to_unknown(run: Run, unknown: Unknown, name: str | None, value: Value, site: Site) -> None:
     if name == "requires_grad":
         opaque.set_requires_grad(run, unknown, value, site)
     elif name in ("grad", "_grad"):
-        run.set_gradient(opaque.leaves_of(run, unknown))
+        run.set_gradient(opaque.trainables_of(run, unknown))
     elif name != "data":
         opaque.set_part(run, unknown, name or "*", value)
 
 
 def store(run: Run, instance: Instance, name: str | None, value: Value, site: Site) -> None:
     if name is None:
-        instance.wild = True
+        instance.has_unknown_names = True
         ownership.adopt(value, instance, "*")
         run.store(instance, None, branches.join(run, (instance.slots.get(None) or value, value)))
         return
-    if type(value) is not Const:
+    if type(value) is not Constant:
         if instance.is_module and name in instance.slots:
             ownership.note_replacement(run, instance.slots[name], value)
         ownership.adopt(value, instance, name)

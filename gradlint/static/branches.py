@@ -6,34 +6,33 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from gradlint.static import graph, opaque
-from gradlint.static.run import Changes, Exit, Frame, Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     MISSING,
     Bound,
-    Class,
-    Const,
+    ClassValue,
+    Constant,
     Dictionary,
     External,
-    Function,
+    FunctionValue,
     Instance,
     Items,
-    Optimizer,
     Sequence,
-    Tensor,
     Union,
     Unknown,
     Value,
 )
+from gradlint.static.run import Changes, Exit, Frame, Run
+from gradlint.static.values import Op, OptimizerValue, Tensor
 
 T = TypeVar("T")
 
 _MOST_OPTIONS = 24
-_PLAIN = (Tensor, Const, Unknown)
+_PLAIN = (Tensor, Constant, Unknown)
 
 
 def truth(run: Run, value: Value | None) -> bool | None:
     match value:
-        case Const():
+        case Constant():
             return bool(value.value)
         case Unknown():
             if value.opposite in run.assumed:
@@ -44,7 +43,7 @@ def truth(run: Run, value: Value | None) -> bool | None:
             return True if value.kind == "iterator" else bool(items.values) if items.exact else None
         case Dictionary():
             return None if value.open else bool(value.slots)
-        case Function() | Class() | Bound() | Optimizer():
+        case FunctionValue() | ClassValue() | Bound() | OptimizerValue():
             return True
         case Instance():
             return True if value.is_module and not value.layer.endswith(("List", "Dict", "Sequential")) else None
@@ -70,13 +69,13 @@ def join(run: Run, values: Iterable[Value]) -> Value:
     distinct = others + plain
     if len(distinct) > _MOST_OPTIONS:
         lost = opaque.reach(run, distinct, escapes=True)
-        run.trace.escaped |= lost
+        run.escape(lost)
         return Unknown(holds=lost)
     return distinct[0] if len(distinct) == 1 else Union(tuple(distinct))
 
 
 def _identity(value: Value) -> object:
-    if type(value) is Const and value is not MISSING and type(value.value) is not slice:
+    if type(value) is Constant and value is not MISSING and type(value.value) is not slice:
         return type(value.value), value.value
     return value.path if type(value) is External else value
 
@@ -87,7 +86,7 @@ def _join_plain(run: Run, values: list[Value]) -> list[Value]:
     rest: list[Value] = []
     for value in values:
         root = (value.root or value) if type(value) is Unknown else None
-        is_model = root is not None and (root.holds or (root.leaf is not None and root.leaf.proven))
+        is_model = root is not None and (root.holds or (root.trainable is not None and root.trainable.proven))
         (models if is_model else rest).append(value)
     if any(type(value) is Tensor for value in rest):
         return [*models, graph.either(run, list(dict.fromkeys(graph.node_of(run, value) for value in rest)))]
@@ -113,7 +112,7 @@ def _join_tuples(run: Run, values: list[Value]) -> Value | None:
 
 def perhaps(run: Run, value: Value) -> Value:
     """An item that may not be there."""
-    if type(value) is Tensor and not (value.op == "either" and run.blank in value.parents):
+    if type(value) is Tensor and not (value.op == Op.EITHER and run.blank in value.parents):
         return graph.either(run, [value.now or value, run.blank])
     if type(value) is Sequence and value.kind == "tuple" and not value.fields:
         items = tuple(perhaps(run, item) for item in value.items.values)
@@ -219,5 +218,5 @@ def merge(run: Run, outcomes: list[Changes]) -> None:
 
 def over(run: Run, union: Union, action: Callable[[Value], Value]) -> Value:
     """Do something with each option. None is left out: the code would have tested for it."""
-    results = [action(option) for option in union.options if type(option) is not Const]
+    results = [action(option) for option in union.options if type(option) is not Constant]
     return join(run, results)

@@ -20,31 +20,28 @@ from gradlint.static import (
     tensors,
     training,
 )
-from gradlint.static.run import Exit, Frame, Region, Run, Suspended
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     ANY_KEY,
     NONE,
-    OUTSIDE,
+    Arguments,
     Bound,
-    Call,
-    Class,
-    Const,
+    ClassValue,
+    Constant,
     Context,
     Dictionary,
     External,
-    Function,
-    GradMode,
+    FunctionValue,
     Instance,
     Method,
-    Optimizer,
     Scope,
     Sequence,
     Site,
-    Tensor,
     Union,
     Unknown,
     Value,
 )
+from gradlint.static.run import Exit, Frame, NoGradRegion, Run, Suspended
+from gradlint.static.values import OUTSIDE, GradMode, ModuleValue, OptimizerValue, Tensor
 
 _DEEPEST = 48
 _MOST_CALLEES = 8
@@ -58,7 +55,7 @@ _OF_TENSORS = frozenset(
 )  # fmt: skip
 
 
-def call(run: Run, callee: Value, arguments: Call) -> Value:
+def call(run: Run, callee: Value, arguments: Arguments) -> Value:
     if type(callee) is External:
         return library.call(run, callee.path, arguments)
     if type(callee) is Bound:
@@ -67,7 +64,7 @@ def call(run: Run, callee: Value, arguments: Call) -> Value:
             merged.keywords = callee.keywords | arguments.keywords
         return call(run, callee.callee, merged)
     match callee:
-        case Function():
+        case FunctionValue():
             return Context(callee, arguments) if callee.style == "context" else run_function(run, callee, arguments)
         case Instance():
             if (own := classes.bound_member(run, callee, "__call__")) is not None:
@@ -75,7 +72,7 @@ def call(run: Run, callee: Value, arguments: Call) -> Value:
             if callee.is_module:
                 return modules.call_module(run, callee, arguments)
             return opaque.call_unknown(run, attributes.inherited(run, callee), arguments)
-        case Class():
+        case ClassValue():
             return classes.instantiate(run, callee, arguments)
         case Unknown():
             return opaque.call_unknown(run, callee, arguments)
@@ -90,7 +87,7 @@ def call(run: Run, callee: Value, arguments: Call) -> Value:
     return opaque.call_function(run, "", arguments)
 
 
-def method(run: Run, receiver: Value, name: str, arguments: Call) -> Value:
+def method(run: Run, receiver: Value, name: str, arguments: Arguments) -> Value:
     match receiver:
         case External():
             return library.call(run, f"{receiver.path}.{name}", arguments)
@@ -102,24 +99,24 @@ def method(run: Run, receiver: Value, name: str, arguments: Call) -> Value:
             return containers.sequence_method(run, receiver, name, arguments)
         case Dictionary():
             return containers.dict_method(run, receiver, name, arguments)
-        case Optimizer():
+        case OptimizerValue():
             return training.optimizer_method(run, receiver, name, arguments)
         case Union():
             return _each(run, receiver, arguments, lambda option: method(run, option, name, arguments))
-        case Const(value=str() as text):
+        case Constant(value=str() as text):
             return operators.string_method(run, text, name, arguments)
-        case Const():
+        case Constant():
             return opaque.method(run, Unknown(), name, arguments)
     found = attributes.load(run, receiver, name, arguments.site)
-    if type(found) is Method and type(found.receiver) is Instance:
+    if type(found) is Method and isinstance(found.receiver, Instance):
         return attributes.builtin_method(run, found.receiver, found.name, arguments)
-    if type(found) is Method and type(found.receiver) is Class:
+    if type(found) is Method and type(found.receiver) is ClassValue:
         return classes.apply_function(run, found.receiver, arguments)
     return call(run, found, arguments)
 
 
-def _each(run: Run, union: Union, arguments: Call, action: Callable[[Value], Value]) -> Value:
-    choices = [option for option in union.options if type(option) is not Const]
+def _each(run: Run, union: Union, arguments: Arguments, action: Callable[[Value], Value]) -> Value:
+    choices = [option for option in union.options if type(option) is not Constant]
     if len(choices) > (_MOST_CALLEES if run.thorough else 3):
         return opaque.call_function(run, "", arguments, opaque.reach(run, choices))
     return branches.any_of(run, choices, action)
@@ -128,18 +125,18 @@ def _each(run: Run, union: Union, arguments: Call, action: Callable[[Value], Val
 def with_grad_mode(function: Value, mode: GradMode) -> Value:
     if type(function) is Bound:
         return Bound(with_grad_mode(function.callee, mode), function.args, function.keywords)
-    if type(function) is not Function:
+    if type(function) is not FunctionValue:
         return function
-    return Function(function.node, function.scope, function.owner, function.style, mode, function.memoised)
+    return FunctionValue(function.node, function.scope, function.owner, function.style, mode, function.memoised)
 
 
 def run_function(
-    run: Run, function: Function, arguments: Call, on_yield: Callable[[Value], None] | None = None
+    run: Run, function: FunctionValue, arguments: Arguments, on_yield: Callable[[Value], None] | None = None
 ) -> Value:
     node = function.node
     receiver = arguments.args[0] if function.owner is not None and arguments.args else None
     if function.memoised:
-        key = (node, *(containers.key_of(each) if type(each) is Const else each for each in arguments.values))
+        key = (node, *(containers.key_of(each) if type(each) is Constant else each for each in arguments.values))
         if key not in run.memos:
             run.memos[key] = _run_body(run, function, arguments, receiver, on_yield)
         return run.memos[key]
@@ -149,13 +146,17 @@ def run_function(
         return Unknown()
     fuel, before = run.fuel, run.trace.size
     result = _run_body(run, function, arguments, receiver, None)
-    if fuel - run.fuel > _CHEAP and run.trace.size == before and type(result) in (Unknown, Const):
+    if fuel - run.fuel > _CHEAP and run.trace.size == before and type(result) in (Unknown, Constant):
         run.fruitless.add(node)
     return result
 
 
 def _run_body(
-    run: Run, function: Function, arguments: Call, receiver: Value | None, on_yield: Callable[[Value], None] | None
+    run: Run,
+    function: FunctionValue,
+    arguments: Arguments,
+    receiver: Value | None,
+    on_yield: Callable[[Value], None] | None,
 ) -> Value:
     node = function.node
     subject = arguments.get(1 if receiver is not None and node.name != "forward" and arguments.args[1:] else 0)
@@ -171,7 +172,7 @@ def _run_body(
     try:
         _bind(run, node, scope, arguments)
         if function.mode is not None:
-            run.region = None if function.mode.enabled else region or Region(function.mode.site, frame)
+            run.region = None if function.mode.enabled else region or NoGradRegion(function.mode.site, frame)
         ending = statements.execute(run, node.body)
     except Suspended as suspended:
         if suspended.frame is not frame:
@@ -194,12 +195,12 @@ def _run_body(
     return results[0] if len(results) == 1 else branches.join(run, results)
 
 
-def _is_plumbing(run: Run, node: ir.Function, arguments: Call, receiver: Value | None) -> bool:
+def _is_plumbing(run: Run, node: ir.Function, arguments: Arguments, receiver: Value | None) -> bool:
     """Whether a call has no sign of anything to do with tensors, as most of a large library's have not."""
     if not node.words.isdisjoint(_OF_TENSORS):
         return False
-    given = [value for value in arguments.values if value is not receiver and type(value) is not Const]
-    plain = (Unknown, External, Class, Sequence, Dictionary)
+    given = [value for value in arguments.values if value is not receiver and type(value) is not Constant]
+    plain = (Unknown, External, ClassValue, Sequence, Dictionary)
     return (
         all(type(value) in plain for value in given) and not opaque.reach(run, given) and not graph.operands(run, given)
     )
@@ -214,16 +215,16 @@ def _cannot_follow(run: Run, node: ir.Function, subject: Value | None) -> bool:
     running = [frame for frame in (*run.stack, run.frame) if frame.function and frame.function.node is node]
     if not running:
         return False
-    if type(subject) is not Instance:
+    if not isinstance(subject, Instance):
         running[0].recursions += 1
         if running[0].recursions > _MOST_RECURSIONS:
             return True
-    structures = (Instance, Sequence, Dictionary) if run.thorough else (Instance,)
+    structures = (Instance, ModuleValue, Sequence, Dictionary) if run.thorough else (Instance, ModuleValue)
     descends = all(type(frame.subject) in structures and frame.subject is not subject for frame in running)
     return len(running) > 4 or not descends
 
 
-def _bind(run: Run, node: ir.Function, scope: Scope, arguments: Call) -> None:
+def _bind(run: Run, node: ir.Function, scope: Scope, arguments: Arguments) -> None:
     slots, args = scope.slots, arguments.args
     keywords = dict(arguments.keywords)
     rest = keywords.pop("**", None)
@@ -251,11 +252,16 @@ def _bind(run: Run, node: ir.Function, scope: Scope, arguments: Call) -> None:
         slots[parameter.name] = value
 
 
-def _left_out(run: Run, arguments: Call, rest: Value | None, parameter: ir.Parameter) -> Value:
+def _left_out(run: Run, arguments: Arguments, rest: Value | None, parameter: ir.Parameter) -> Value:
     """An argument that may have come with `*` or `**`."""
     if rest is not None:
         return opaque.part(rest, parameter.name) if type(rest) is Unknown else rest
-    if arguments.loose and arguments.args and parameter.default is None and type(arguments.args[-1]) is not Instance:
+    if (
+        arguments.loose
+        and arguments.args
+        and parameter.default is None
+        and not isinstance(arguments.args[-1], Instance)
+    ):
         last = arguments.args[-1]
         return Unknown(last.live, last.root or last) if type(last) is Unknown else last
     return Unknown()
@@ -265,18 +271,18 @@ def parameters_of(callee: Value | None) -> tuple[ir.Parameter, ...]:
     """Those that are not bound yet."""
     if type(callee) is Bound:
         return parameters_of(callee.callee)[len(callee.args) :]
-    return callee.node.parameters if type(callee) is Function else ()
+    return callee.node.parameters if type(callee) is FunctionValue else ()
 
 
 def site_of(callee: Value | None) -> Site | None:
     if type(callee) is Bound:
         return site_of(callee.callee)
-    return Site(callee.scope.file, callee.node.start, callee.node.end) if type(callee) is Function else None
+    return Site(callee.scope.file, callee.node.start, callee.node.end) if type(callee) is FunctionValue else None
 
 
-def unknown_arguments(callee: Value | None, site: Site, args: list[Value], live: int = OUTSIDE) -> Call:
+def unknown_arguments(callee: Value | None, site: Site, args: list[Value], live: int = OUTSIDE) -> Arguments:
     """The arguments of a call that cannot be seen. Defaults are not trusted: any caller may give another value."""
-    made = Call(list(args), {}, site)
+    made = Arguments(list(args), {}, site)
     for parameter in parameters_of(callee)[len(args) :]:
         unknown = Unknown(live)
         unknown.name = parameter.name

@@ -5,25 +5,24 @@ from __future__ import annotations
 from gradlint.source import ir
 from gradlint.source.project import bindings
 from gradlint.static import attributes, calls, decorators, expressions, graph, modules, opaque, scopes, training
-from gradlint.static.run import Run
-from gradlint.static.trace import Dropped
-from gradlint.static.values import (
-    OUTSIDE,
+from gradlint.static.python.values import (
+    Arguments,
     Bound,
-    Call,
-    Class,
-    Const,
+    ClassValue,
+    Constant,
     Deferred,
     Dictionary,
     External,
-    Function,
+    FunctionValue,
     Instance,
     Scope,
     Sequence,
-    Tensor,
     Unknown,
     Value,
 )
+from gradlint.static.run import Run
+from gradlint.static.trace import DroppedResult
+from gradlint.static.values import OUTSIDE, ModuleValue, Op, Tensor
 
 # Bases that bring no trainables, and use none of their subclass's behind its back.
 _HARMLESS = frozenset(
@@ -45,13 +44,13 @@ def _statements(node: ir.Class, scope: Scope) -> dict[str, ir.Stmt]:
     return scope.file.members[node]
 
 
-def define(run: Run, node: ir.Class, scope: Scope) -> Class:
-    cls = Class(node, scope, [], [], _statements(node, scope))
+def define(run: Run, node: ir.Class, scope: Scope) -> ClassValue:
+    cls = ClassValue(node, scope, [], [], _statements(node, scope))
     lineage = [cls]
     with run.apart(scope):
         for expression in node.bases:
             base = expressions.evaluate(run, expression.value if type(expression) is ir.Subscript else expression)
-            if type(base) is Class:
+            if type(base) is ClassValue:
                 # A base that two others share comes after both.
                 lineage = [each for each in lineage if each not in base.lineage] + base.lineage
                 cls.externals += base.externals
@@ -69,12 +68,12 @@ def define(run: Run, node: ir.Class, scope: Scope) -> Class:
     return cls
 
 
-def is_function(cls: Class) -> bool:
+def is_function(cls: ClassValue) -> bool:
     """Whether it is an autograd.Function."""
     return any(path.startswith("torch.autograd") and path.endswith("Function") for path in cls.externals)
 
 
-def is_optimizer(cls: Class) -> bool:
+def is_optimizer(cls: ClassValue) -> bool:
     return any(path.startswith("torch.optim") and "lr_scheduler" not in path for path in cls.externals)
 
 
@@ -82,11 +81,11 @@ def has_unseen_base(instance: Instance) -> bool:
     return instance.shallow or (instance.cls is not None and instance.cls.unseen_base)
 
 
-def defines(cls: Class, name: str) -> bool:
+def defines(cls: ClassValue, name: str) -> bool:
     return any(name in each.statements for each in cls.lineage)
 
 
-def member(run: Run, lineage: list[Class], name: str) -> Value | None:
+def member(run: Run, lineage: list[ClassValue], name: str) -> Value | None:
     for cls in lineage:
         if name in cls.members:
             return cls.members[name]
@@ -97,9 +96,9 @@ def member(run: Run, lineage: list[Class], name: str) -> Value | None:
     return None
 
 
-def _evaluate(run: Run, cls: Class, statement: ir.Stmt) -> Value:
+def _evaluate(run: Run, cls: ClassValue, statement: ir.Stmt) -> Value:
     if type(statement) is ir.Function and not statement.decorators:
-        return Function(statement, cls.scope, cls)
+        return FunctionValue(statement, cls.scope, cls)
     with run.apart(cls.scope):
         match statement:
             case ir.Function():
@@ -109,18 +108,18 @@ def _evaluate(run: Run, cls: Class, statement: ir.Stmt) -> Value:
             case ir.Assign(value=ir.Name(name=name)) if cls.statements.get(name, statement) is not statement:
                 return member(run, [cls], name) or Unknown()
             case ir.Assign(targets=(ir.Name(name=name),), value=ir.Call()) if "enum.Enum" in cls.externals:
-                return Const(f"{cls.node.name}.{name}")
+                return Constant(f"{cls.node.name}.{name}")
             case ir.Assign(targets=(ir.Name(), *_)):
                 return expressions.evaluate(run, statement.value)
     return Unknown()
 
 
-def bind(value: Value, receiver: Value, cls: Class) -> Value:
-    if type(value) is not Function or value.style == "static":
+def bind(value: Value, receiver: Value, cls: ClassValue) -> Value:
+    if type(value) is not FunctionValue or value.style == "static":
         return value
     if value.style == "class":
         return Bound(value, (cls,))
-    return value if type(receiver) is Class else Bound(value, (receiver,))
+    return value if type(receiver) is ClassValue else Bound(value, (receiver,))
 
 
 def bound_member(run: Run, instance: Instance, name: str) -> Value | None:
@@ -130,17 +129,17 @@ def bound_member(run: Run, instance: Instance, name: str) -> Value | None:
     return None if value is None else bind(value, instance, instance.cls)
 
 
-def instantiate(run: Run, cls: Class, call: Call) -> Value:
+def instantiate(run: Run, cls: ClassValue, call: Arguments) -> Value:
     if is_optimizer(cls):
         optimizer = training.build(run, cls.node.name, call.get(0, "params") or Unknown(), call.site)
-        optimizer.exact &= not any(type(value) in (Instance, Sequence) for value in call.values[1:])
+        optimizer.exact &= not any(type(value) in (Instance, ModuleValue, Sequence) for value in call.values[1:])
         return optimizer
     if is_function(cls) or defines(cls, "__new__"):
         return opaque.call_function(run, "", call)
     if any(path.endswith("NamedTuple") for path in cls.externals) and not cls.statements.keys() - _fields(cls):
         return named_tuple(run, tuple(_fields(cls)), call)
-    instance = Instance(cls, cls.layer, bool(cls.layer), call.site, run.tick())
-    if instance.is_module:
+    instance = (ModuleValue if cls.layer else Instance)(cls, cls.layer, call.site, run.tick())
+    if isinstance(instance, ModuleValue):
         run.trace.modules.append(instance)
         if run.nesting >= run.deepest_nesting:
             instance.shallow = True
@@ -155,7 +154,7 @@ def instantiate(run: Run, cls: Class, call: Call) -> Value:
     return instance
 
 
-def _initialise(run: Run, instance: Instance, cls: Class, call: Call) -> None:
+def _initialise(run: Run, instance: Instance, cls: ClassValue, call: Arguments) -> None:
     initialiser = bound_member(run, instance, "__init__")
     if cls.record and "__init__" not in cls.statements:
         for index, name in enumerate(_fields(cls)):
@@ -169,7 +168,7 @@ def _initialise(run: Run, instance: Instance, cls: Class, call: Call) -> None:
         attributes.builtin_method(run, instance, "__init__", call)
 
 
-def _fields(cls: Class) -> dict[str, None]:
+def _fields(cls: ClassValue) -> dict[str, None]:
     fields: dict[str, None] = {}
     for each in reversed(cls.lineage):
         for statement in each.node.body if each.record else ():
@@ -179,14 +178,14 @@ def _fields(cls: Class) -> dict[str, None]:
     return fields
 
 
-def _default(run: Run, cls: Class, name: str, call: Call) -> Value | None:
+def _default(run: Run, cls: ClassValue, name: str, call: Arguments) -> Value | None:
     value = member(run, cls.lineage, name)
     if type(value) is Dictionary and "default_factory" in value.slots:
         return calls.call(run, value.slots["default_factory"], call.having())
     return value.slots.get("default") if type(value) is Dictionary else value
 
 
-def named_tuple(run: Run, fields: tuple[str, ...], call: Call) -> Value:
+def named_tuple(run: Run, fields: tuple[str, ...], call: Arguments) -> Value:
     made = Sequence("tuple", tuple(call.get(at, name) or Unknown() for at, name in enumerate(fields)), True, run.clock)
     if call.loose:
         return opaque.call_function(run, "", call)
@@ -194,15 +193,15 @@ def named_tuple(run: Run, fields: tuple[str, ...], call: Call) -> Value:
     return made
 
 
-def apply_function(run: Run, cls: Class, call: Call) -> Value:
+def apply_function(run: Run, cls: ClassValue, call: Arguments) -> Value:
     """`Function.apply`. What it does inside is its own affair: its `backward` makes up for any cut."""
     nodes = graph.operands(run, call.values)
     given = opaque.reach(run, [value for value in call.values if type(value) not in (Tensor, Sequence, Unknown)])
-    run.trace.escaped |= given
-    result = graph.derive(run, "op", [*nodes, *graph.current(run, given)], call.site)
+    run.escape(given)
+    result = graph.derive(run, Op.OTHER, [*nodes, *graph.current(run, given)], call.site)
     in_place = any("mark_dirty" in each.node.words for each in cls.lineage)
     if call.discarded and in_place:
-        run.trace.escaped |= result.live
+        run.escape(result.live)
     elif call.discarded and result.live > OUTSIDE and defines(cls, "backward"):
-        run.trace.dropped.append(Dropped(result, call.site, cls.node.name))
+        run.trace.dropped.append(DroppedResult(result, call.site, cls.node.name))
     return result

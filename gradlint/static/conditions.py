@@ -7,27 +7,24 @@ from collections.abc import Callable
 from typing import Any
 
 from gradlint.static import branches, classes, containers, graph, opaque, tensors
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     FALSE,
-    OUTSIDE,
     TRUE,
-    Class,
-    Const,
+    ClassValue,
+    Constant,
     Dictionary,
     External,
     Instance,
-    Kind,
-    Optimizer,
     Sequence,
     Site,
-    Tensor,
     Union,
     Unknown,
     Value,
     is_none,
     options,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import OUTSIDE, Kind, Op, OptimizerValue, Tensor
 
 _ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq, "is": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -56,19 +53,19 @@ def compare(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Val
         return result if type(result) is Tensor else negation(run, result)
     if symbol == "in":
         return verdict(containers.contains(run, right, left, site.start))
-    if type(left) is Const and type(right) is Const:
+    if type(left) is Constant and type(right) is Constant:
         try:
             return verdict(_ORDERS[symbol](left.value, right.value))
         except TypeError:
             return Unknown()
-    if type(left) is Unknown and type(right) is Const and (left.live or graph.live_of(left)) <= OUTSIDE:
+    if type(left) is Unknown and type(right) is Constant and (left.live or graph.live_of(left)) <= OUTSIDE:
         return opaque.test(left, (symbol, containers.key_of(right)))
     if is_none(right):
         return verdict(_is_none(run, left))
-    if isinstance(left, External | Class) and isinstance(right, External | Class) and symbol in ("is", "=="):
+    if isinstance(left, External | ClassValue) and isinstance(right, External | ClassValue) and symbol in ("is", "=="):
         return verdict(_same_class(left, right))
     if symbol == "is":
-        distinct = type(left) is Instance and type(right) is Instance and not run.widening
+        distinct = isinstance(left, Instance) and isinstance(right, Instance) and not run.widening
         return verdict(True if left is right else False if distinct else None)
     if Tensor in (type(left), type(right)) and not any(isinstance(containers.key_of(v), str) for v in (left, right)):
         return tensors.compare(run, symbol, left, right, site)
@@ -79,15 +76,15 @@ def _is_none(run: Run, value: Value) -> bool | None:
     if type(value) is Union:
         return _agreed([_is_none(run, option) for option in value.options])
     if type(value) is Tensor:
-        if value.op == "either":
+        if value.op == Op.EITHER:
             return _agreed([_is_none(run, parent) for parent in value.parents])
-        return None if value.op == "grad" or (value.kind is Kind.MAYBE and value.op != "layer") else False
-    if type(value) is Const:
+        return None if value.op == Op.GRAD or (value.kind is Kind.MAYBE and value.op != Op.LAYER) else False
+    if type(value) is Constant:
         return value.value is None
     return None if type(value) in (Unknown, External) else False
 
 
-def _same_class(left: External | Class, right: External | Class) -> bool | None:
+def _same_class(left: External | ClassValue, right: External | ClassValue) -> bool | None:
     if type(left) is not External or type(right) is not External:
         return left is right
     names = [each.path.rpartition(".")[2] for each in (left, right)]
@@ -107,12 +104,12 @@ def is_instance(run: Run, value: Value, kind: Value) -> bool | None:
     if type(kind) is Sequence:
         answers = [is_instance(run, value, each) for each in kind.items.values]
         return True if True in answers else None if None in answers or not kind.items.exact else False
-    if type(value) is Tensor and (value.kind is not Kind.TENSOR or value.op == "either" or value.live == OUTSIDE):
+    if type(value) is Tensor and (value.kind is not Kind.TENSOR or value.op == Op.EITHER or value.live == OUTSIDE):
         return None
-    if type(kind) is Class:
-        if type(value) is Instance:
+    if type(kind) is ClassValue:
+        if isinstance(value, Instance):
             return value.cls is not None and kind in value.cls.lineage
-        return False if type(value) in (Const, Tensor, Dictionary) else None
+        return False if type(value) in (Constant, Tensor, Dictionary) else None
     return _is_external(run, value, kind.path) if type(kind) is External else None
 
 
@@ -120,7 +117,7 @@ def _is_external(run: Run, value: Value, path: str) -> bool | None:
     name = path.rpartition(".")[2]
     closed = path.startswith("torch.") or (path.startswith("builtins.") and name in _PLAIN_TYPES)
     match value:
-        case Const():
+        case Constant():
             return any(base.__name__ == name for base in type(value.value).__mro__) or (False if closed else None)
         case Sequence():
             return value.kind == name or (False if closed else None)
@@ -128,15 +125,15 @@ def _is_external(run: Run, value: Value, path: str) -> bool | None:
             return name in ("dict", "Mapping") or (False if closed else None)
         case Tensor():
             if name == "Parameter":
-                leaf = graph.single_leaf(run, value)
-                return leaf is not None and leaf.kind != "bare"
+                trainable = graph.single_trainable(run, value)
+                return trainable is not None and trainable.kind != "bare"
             return name == "Tensor" or (False if closed and name != "Variable" and "Tensor" not in name else None)
         case Instance():
             if value.is_module and name in ("Module", value.layer):
                 return True
             abstract = name.startswith("_") or name.endswith("Base") or name in value.layer
             return False if closed and not abstract and not classes.has_unseen_base(value) else None
-        case Optimizer():
+        case OptimizerValue():
             return name == "Optimizer" or (False if path.startswith("builtins.") else None)
     return None
 
@@ -144,11 +141,11 @@ def _is_external(run: Run, value: Value, path: str) -> bool | None:
 def has_attribute(run: Run, value: Value, name: str | None) -> bool | None:
     answers: list[bool | None] = []
     for option in options(value):
-        if type(option) is not Instance or name is None:
+        if not isinstance(option, Instance) or name is None:
             return None
         if name in option.slots or (option.cls is not None and classes.defines(option.cls, name)):
             answers.append(True)
         else:
-            sure = run.trace.whole_program and not classes.has_unseen_base(option) and not option.wild
+            sure = run.trace.whole_program and not classes.has_unseen_base(option) and not option.has_unknown_names
             answers.append(False if sure and (option.cls is not None or name in ("weight", "bias")) else None)
     return _agreed(answers)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.static import (
     attributes,
     branches,
@@ -18,8 +16,7 @@ from gradlint.static import (
     tensors,
     writes,
 )
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     ANY_KEY,
     CONTENT,
     FALSE,
@@ -28,21 +25,20 @@ from gradlint.static.values import (
     NONE,
     SPENT,
     TRUE,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     Dictionary,
     Instance,
     Items,
-    Kind,
-    Optimizer,
     Sequence,
     Site,
-    Tensor,
     Union,
     Unknown,
     Value,
     is_true,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import Kind, ModuleValue, Op, OptimizerValue, Tensor
 
 _LONGEST = 400
 EMPTY = Items((), True)
@@ -70,13 +66,13 @@ def items(run: Run, value: Value, site: Site) -> Items:
         case Unknown():
             return Items((opaque.part(value, "*"),), False)
         case Union():
-            found = [items(run, option, site) for option in value.options if type(option) is not Const]
+            found = [items(run, option, site) for option in value.options if type(option) is not Constant]
             if len(found) == 1:
                 return found[0]
             return Items(tuple(dict.fromkeys(branches.perhaps(run, v) for each in found for v in each.values)), False)
         case Instance():
             if (method := classes.bound_member(run, value, "__iter__")) is not None:
-                result = calls.call(run, method, Call([], {}, site))
+                result = calls.call(run, method, Arguments([], {}, site))
                 if result is not value:
                     return items(run, result, site)
             elif ITEMS in value.slots:
@@ -84,7 +80,7 @@ def items(run: Run, value: Value, site: Site) -> Items:
             elif value.cls is not None and value.cls.record:
                 return Items(tuple(value.slots.values()), True)
             return Items((Unknown(holds=opaque.reach(run, [value])),), False)
-        case Const(value=None):
+        case Constant(value=None):
             return EMPTY
     return Items((Unknown(),), False)
 
@@ -132,7 +128,7 @@ def thin(run: Run, sequence: Sequence) -> None:
 
 
 def key_of(value: Value) -> object:
-    if type(value) is Const and not isinstance(value.value, slice):
+    if type(value) is Constant and not isinstance(value.value, slice):
         return value.value
     if type(value) is Sequence and value.kind == "tuple" and value.items.exact:
         keys = tuple(key_of(item) for item in value.items.values)
@@ -143,7 +139,7 @@ def key_of(value: Value) -> object:
 def _key_value(key: object) -> Value:
     if isinstance(key, tuple):
         return Sequence("tuple", tuple(_key_value(each) for each in key), True, 0)
-    return Unknown() if key is ANY_KEY else Const(key)
+    return Unknown() if key is ANY_KEY else Constant(key)
 
 
 def put(run: Run, dictionary: Dictionary, key: object, value: Value) -> None:
@@ -159,13 +155,13 @@ def _lookup(run: Run, dictionary: Dictionary, key: object) -> Value | None:
     return branches.join(run, found) if found else None
 
 
-def new_dict(run: Run, call: Call) -> Dictionary:
+def new_dict(run: Run, call: Arguments) -> Dictionary:
     made = Dictionary(run.clock)
     _update(run, made, call)
     return made
 
 
-def _update(run: Run, dictionary: Dictionary, call: Call) -> None:
+def _update(run: Run, dictionary: Dictionary, call: Arguments) -> None:
     for source in call.args[:1]:
         merge_into(run, dictionary, source, call.site)
     for key, value in call.keywords.items():
@@ -174,7 +170,7 @@ def _update(run: Run, dictionary: Dictionary, call: Call) -> None:
 
 
 def merge_into(run: Run, dictionary: Dictionary, source: Value, site: Site) -> None:
-    if type(source) is Instance and ITEMS in source.slots:
+    if isinstance(source, Instance) and ITEMS in source.slots:
         source = source.slots[ITEMS]
     if type(source) is Dictionary:
         dictionary.open |= source.open
@@ -191,7 +187,7 @@ def merge_into(run: Run, dictionary: Dictionary, source: Value, site: Site) -> N
         for option in source.options:
             for value in contents.parts(option) if type(option) is Dictionary else items(run, option, site).values:
                 put(run, dictionary, ANY_KEY, value)
-    elif type(source) is not Const:
+    elif type(source) is not Constant:
         put(run, dictionary, ANY_KEY, branches.join(run, items(run, source, site).values))
 
 
@@ -199,7 +195,7 @@ def unpack(run: Run, value: Value, count: int, site: Site) -> list[Value]:
     if type(value) is Unknown:
         return [opaque.part(value, index) for index in range(count)]
     if type(value) is Union:
-        rows = [unpack(run, option, count, site) for option in value.options if type(option) is not Const]
+        rows = [unpack(run, option, count, site) for option in value.options if type(option) is not Constant]
         return [branches.join(run, column) for column in zip(*rows, strict=True)] or [Unknown()] * count
     if type(value) is Tensor:
         return [tensors.index(run, value, NONE, site) for _ in range(count)]
@@ -218,19 +214,19 @@ def get_item(run: Run, value: Value, key: Value, site: Site) -> Value:
         case Dictionary():
             found = _lookup(run, value, key_of(key))
             if found is None and value.factory is not None:
-                found = calls.call(run, value.factory, Call([], {}, site))
+                found = calls.call(run, value.factory, Arguments([], {}, site))
                 put(run, value, key_of(key), found)
             return Unknown() if found is None else found
         case Unknown():
             if graph.operands(run, (key,)) and type(key) is not Unknown:
-                return tensors.index(run, graph.derive(run, "op", [graph.node_of(run, value)], site), key, site)
+                return tensors.index(run, graph.derive(run, Op.OTHER, [graph.node_of(run, value)], site), key, site)
             return opaque.part(value, "*" if key_of(key) is ANY_KEY else key_of(key))
         case Union():
             return branches.over(run, value, lambda option: get_item(run, option, key, site))
         case Instance():
             return _instance_item(run, value, key, site)
-        case Const(value=str() as text) if type(key) is Const and isinstance(key.value, slice):
-            return Const(text[key.value]) if _is_plain(key.value) else Unknown()
+        case Constant(value=str() as text) if type(key) is Constant and isinstance(key.value, slice):
+            return Constant(text[key.value]) if _is_plain(key.value) else Unknown()
     return Unknown()
 
 
@@ -242,7 +238,7 @@ def _instance_item(run: Run, instance: Instance, key: Value, site: Site) -> Valu
     if instance.cls is not None and instance.cls.record and isinstance(key_of(key), str):
         return attributes.load(run, instance, str(key_of(key)), site)
     if not (instance.cls and instance.cls.record) and (method := classes.bound_member(run, instance, "__getitem__")):
-        return calls.call(run, method, Call([key], {}, site))
+        return calls.call(run, method, Arguments([key], {}, site))
     content = instance.slots.get(ITEMS)
     if content is None:
         return get_item(run, Sequence("tuple", items(run, instance, site).values, False, run.clock), key, site)
@@ -251,14 +247,14 @@ def _instance_item(run: Run, instance: Instance, key: Value, site: Site) -> Valu
     found = get_item(run, content, key, site)
     if type(found) is not Sequence or not instance.is_module:
         return found
-    piece = Instance(None, instance.layer, True, site, run.tick())
+    piece = ModuleValue(None, instance.layer, site, run.tick())
     piece.slots[ITEMS] = found
     return piece
 
 
 def _sequence_item(run: Run, sequence: Sequence, key: Value) -> Value:
     found = sequence.items
-    position = key.value if type(key) is Const else None
+    position = key.value if type(key) is Constant else None
     if isinstance(position, slice):
         if found.exact and _is_plain(position):
             return Sequence(sequence.kind, found.values[position], True, run.clock)
@@ -278,29 +274,29 @@ def set_item(run: Run, target: Value, key: Value, value: Value, site: Site) -> N
         case Sequence():
             _set_sequence_item(run, target, key, value, site)
         case Dictionary():
-            if isinstance(target.state_of, Optimizer):
-                target.state_of.exact &= key_of(key) != "params"
-            elif target.state_of is not None and target.born > run.frame.began:
-                _assign_into_state_dict(run, target.state_of, value, site)
+            if isinstance(target.origin, OptimizerValue):
+                target.origin.exact &= key_of(key) != "params"
+            elif target.origin is not None and target.born > run.frame.began:
+                _assign_into_state_dict(run, target.origin, value, site)
             _put_into(run, target, value)
             put(run, target, key_of(key), value)
         case Unknown():
             if type(value) is Tensor and (node := graph.node_of(run, target)).kind is Kind.MAYBE:
-                node.now = graph.derive(run, "unknown", [node, value.now or value], site, Kind.MAYBE)
+                node.now = graph.derive(run, Op.UNSEEN, [node, value.now or value], site, Kind.MAYBE)
             opaque.set_part(run, target, "*" if key_of(key) is ANY_KEY else key_of(key), value)
         case Union():
             for option in target.options:
                 set_item(run, option, key, value, site)
         case Instance():
             if (method := classes.bound_member(run, target, "__setitem__")) is not None:
-                calls.call(run, method, Call([key, value], {}, site))
+                calls.call(run, method, Arguments([key, value], {}, site))
             elif ITEMS in target.slots:
                 ownership.note_replacement(run, get_item(run, target, key, site), value)
                 ownership.adopt(value, target, "*" if key_of(key) is ANY_KEY else str(key_of(key)))
                 set_item(run, target.slots[ITEMS], key, value, site)
             else:
                 attributes.store(
-                    run, target, key.value if type(key) is Const and type(key.value) is str else None, value, site
+                    run, target, key.value if type(key) is Constant and type(key.value) is str else None, value, site
                 )
 
 
@@ -309,7 +305,7 @@ def _assign_into_state_dict(run: Run, model: Value, value: Value, site: Site) ->
     sources = graph.operands(run, (value,))
     writes.write(
         run,
-        modules.leaves_of(run, model),
+        modules.trainables_of(run, model),
         sources,
         CutKind.STATE_WRITE,
         "assigning into state_dict()",
@@ -320,7 +316,7 @@ def _assign_into_state_dict(run: Run, model: Value, value: Value, site: Site) ->
 
 def _set_sequence_item(run: Run, sequence: Sequence, key: Value, value: Value, site: Site) -> None:
     found = sequence.items
-    position = key.value if type(key) is Const else None
+    position = key.value if type(key) is Constant else None
     _put_into(run, sequence, value)
     if found.exact and isinstance(position, int) and -len(found.values) <= position < len(found.values):
         values = list(found.values)
@@ -335,7 +331,7 @@ def _set_sequence_item(run: Run, sequence: Sequence, key: Value, value: Value, s
 
 def delete_item(run: Run, target: Value, key: Value) -> None:
     if type(target) is Sequence:
-        if type(key) is Const and key.value == slice(None):
+        if type(key) is Constant and key.value == slice(None):
             run.store(target, CONTENT, EMPTY)
         else:
             thin(run, target)
@@ -349,7 +345,7 @@ def delete_item(run: Run, target: Value, key: Value) -> None:
 
 def contains(run: Run, container: Value, item: Value, at: int) -> bool | None:
     key = key_of(item)
-    if type(container) is Instance and ITEMS in container.slots:
+    if isinstance(container, Instance) and ITEMS in container.slots:
         container = container.slots[ITEMS]
     if type(container) is Dictionary:
         if not container.slots and not container.open:
@@ -364,12 +360,12 @@ def contains(run: Run, container: Value, item: Value, at: int) -> bool | None:
         if key is not ANY_KEY and key in keys:
             return True
         return False if not keys or (key is not ANY_KEY and not any(each is ANY_KEY for each in keys)) else None
-    if type(container) is Const and isinstance(container.value, str) and isinstance(key, str):
+    if type(container) is Constant and isinstance(container.value, str) and isinstance(key, str):
         return key in container.value
     return None
 
 
-def sequence_method(run: Run, sequence: Sequence, name: str, call: Call) -> Value:
+def sequence_method(run: Run, sequence: Sequence, name: str, call: Arguments) -> Value:
     first = call.get(0) or NONE
     if name in ("append", "add", "appendleft", "insert"):
         extend(run, sequence, tuple(call.args[-1:]), name == "append")
@@ -398,7 +394,7 @@ def sequence_method(run: Run, sequence: Sequence, name: str, call: Call) -> Valu
     return Unknown()
 
 
-def dict_method(run: Run, dictionary: Dictionary, name: str, call: Call) -> Value:
+def dict_method(run: Run, dictionary: Dictionary, name: str, call: Arguments) -> Value:
     key = key_of(call.get(0) or NONE)
     exact = not dictionary.open
     match name:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from gradlint.static.values import ITEMS, Dictionary, Instance, Sequence, Tensor, Union, Value
+from gradlint.static.python.values import ITEMS, Dictionary, Instance, Sequence, Union, Value
+from gradlint.static.values import Op, Tensor
 
 
 def parts(value: Value) -> Iterable[Value]:
@@ -25,32 +26,32 @@ def _walk(value: Value, *, plain: bool, into_modules: bool = True) -> Iterator[V
             continue
         seen.add(value)
         yield value
-        if type(value) is Instance and value.is_module and into_modules:
+        if isinstance(value, Instance) and value.is_module and into_modules:
             for key, item in value.slots.items():
                 stack += parts(item) if key == ITEMS else (item,)
         elif type(value) is Tensor:
-            stack += value.parents if value.op == "either" else ()
+            stack += value.parents if value.op == Op.EITHER else ()
         elif plain or type(value) is Union:
             stack += parts(value)
 
 
 def trainables_in(container: Value) -> int:
     """The tensors in a container, and the parameters of the modules in it."""
-    leaves = 0
+    trainables = 0
     for part in _walk(container, plain=True, into_modules=False):
-        leaves |= registered(part, bare=type(part) is Tensor) if isinstance(part, Instance | Tensor) else 0
-    return leaves
+        trainables |= registered(part, bare=type(part) is Tensor) if isinstance(part, Instance | Tensor) else 0
+    return trainables
 
 
 def registered(module: Value, *, bare: bool = False) -> int:
-    leaves = 0
+    trainables = 0
     for value in _walk(module, plain=False):
-        if type(value) is Tensor and value.leaf is not None and (bare or value.leaf.kind != "bare"):
-            leaves |= value.leaf.bit
-    return leaves
+        if type(value) is Tensor and value.trainable is not None and (bare or value.trainable.kind != "bare"):
+            trainables |= value.trainable.bit
+    return trainables
 
 
 def modules_in_plain_containers(module: Instance) -> Iterator[Instance]:
     for key, item in module.slots.items():
         if key != ITEMS and isinstance(item, Sequence | Dictionary):
-            yield from (part for part in _walk(item, plain=True) if type(part) is Instance)
+            yield from (part for part in _walk(item, plain=True) if isinstance(part, Instance))

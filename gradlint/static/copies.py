@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.static import graph, opaque, ownership
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     CONTENT,
-    DEEPCOPY,
-    OUTSIDE,
     Bound,
-    Cut,
     Dictionary,
     Instance,
     Items,
-    Kind,
-    Leaf,
     Sequence,
     Site,
-    Tensor,
     Union,
     Unknown,
     Value,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import DEEPCOPY, OUTSIDE, CutEvent, Kind, Op, Tensor, TrainableState
 
 
 class Copier:
@@ -32,7 +25,7 @@ class Copier:
         self.run = run
         self.site = site
         self.copies: dict[Value, Value] = {}
-        self.cut: Cut | None = None
+        self.cut: CutEvent | None = None
 
     def copy(self, value: Value) -> Value:
         if value not in self.copies:
@@ -67,10 +60,10 @@ class Copier:
     def _instance(self, original: Instance) -> Instance:
         run = self.run
         run.fuel -= 1
-        made = Instance(original.cls, original.layer, original.is_module, self.site, run.tick())
+        made = type(original)(original.cls, original.layer, self.site, run.tick())
         self.copies[original] = made
-        made.hooks, made.resting, made.stored_at = original.hooks, original.resting, dict(original.stored_at)
-        made.shallow, made.wild = original.shallow, original.wild
+        made.hooks, made.in_eval_mode, made.stored_at = original.hooks, original.in_eval_mode, dict(original.stored_at)
+        made.shallow, made.has_unknown_names = original.shallow, original.has_unknown_names
         for key, item in original.slots.items():
             made.slots[key] = self.copy(item)
             ownership.adopt(made.slots[key], made, key if type(key) is str else "*")
@@ -78,38 +71,42 @@ class Copier:
 
     def _tensor(self, node: Tensor) -> Value:
         run = self.run
-        if node.leaf is not None:
-            return self._leaf(node.leaf).tensor
-        if node.op == "either":
+        if node.trainable is not None:
+            return self._leaf(node.trainable).tensor
+        if node.op == Op.EITHER:
             return graph.either(run, [graph.node_of(run, self.copy(parent)) for parent in node.parents])
         if node is run.blank:
             return node
         return graph.cut(run, CutKind.DEEP_COPY, DEEPCOPY, node, self.site, node.kind)
 
-    def _leaf(self, original: Leaf) -> Leaf:
+    def _leaf(self, original: TrainableState) -> TrainableState:
         run = self.run
-        leaf = run.new_leaf(original.kind, self.site)
-        leaf.requires_grad, leaf.doubtful, leaf.proven = original.requires_grad, original.doubtful, original.proven
-        leaf.loaded = original.loaded
+        trainable = run.new_trainable(original.kind, self.site)
+        trainable.requires_grad, trainable.may_be_frozen, trainable.proven = (
+            original.requires_grad,
+            original.may_be_frozen,
+            original.proven,
+        )
+        trainable.loaded = original.loaded
         # Layers that are cloned while a model is built are layers like any other.
         builder = run.building if run.building is not None and run.building.is_module else None
-        leaf.copied = builder is None or not run.loops or run.loops[-1].loop_began < builder.born
-        if original.requires_grad and original.proven and leaf.copied:
+        trainable.copied = builder is None or not run.loops or run.loops[-1].loop_began < builder.born
+        if original.requires_grad and original.proven and trainable.copied:
             if self.cut is None:
-                source = Tensor("gather", (), 0, 0, Kind.MAYBE, self.site, run.clock)
+                source = Tensor(Op.GATHER, (), 0, 0, Kind.MAYBE, self.site, run.clock)
                 self.cut = run.new_cut(CutKind.DEEP_COPY, DEEPCOPY, self.site, source, 0)
-            self.cut.leaves |= original.bit
-            self.cut.target |= leaf.bit
-            graph.restate(run, leaf, self.cut.bit)
+            self.cut.trainables |= original.bit
+            self.cut.target |= trainable.bit
+            graph.restate(run, trainable, self.cut.bit)
         else:
-            graph.restate(run, leaf)
-        return leaf
+            graph.restate(run, trainable)
+        return trainable
 
     def _unknown(self, original: Unknown) -> Unknown:
         root = original.root or original
         made = Unknown(original.live & OUTSIDE)
-        if root.leaf is not None and root.leaf.proven and original is root:
-            made.live, made.leaf = 0, self._leaf(root.leaf)
+        if root.trainable is not None and root.trainable.proven and original is root:
+            made.live, made.trainable = 0, self._leaf(root.trainable)
         elif root.holds:
-            self.run.trace.escaped |= opaque.reach(self.run, [original])
+            self.run.escape(opaque.reach(self.run, [original]))
         return made

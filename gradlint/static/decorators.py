@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from gradlint.source import ir
 from gradlint.static import calls, expressions
+from gradlint.static.python.values import Arguments, ClassValue, FunctionValue, Scope, Value
 from gradlint.static.run import Run
-from gradlint.static.values import Call, Class, Function, GradMode, Scope, Value
+from gradlint.static.values import GradMode
 
 _STYLES = {
     "staticmethod": "static", "classmethod": "class", "property": "property", "cached_property": "cached",
@@ -23,8 +24,8 @@ def last_name(node: ir.Expr, scope: Scope) -> str:
     return next((each.member for each in imports if each.member), node.name)
 
 
-def define(run: Run, node: ir.Function, scope: Scope, owner: Class | None) -> Value:
-    function = Function(node, scope, owner)
+def define(run: Run, node: ir.Function, scope: Scope, owner: ClassValue | None) -> Value:
+    function = FunctionValue(node, scope, owner)
     for decorator in reversed(node.decorators):
         name = last_name(decorator, scope)
         if name in _STYLES:
@@ -33,11 +34,11 @@ def define(run: Run, node: ir.Function, scope: Scope, owner: Class | None) -> Va
             function.memoised = True
         elif name in _GRAD_MODES:
             mode = expressions.evaluate(run, decorator)
-            mode = mode if type(mode) is GradMode else calls.call(run, mode, Call([], {}, run.site(node)))
+            mode = mode if type(mode) is GradMode else calls.call(run, mode, Arguments([], {}, run.site(node)))
             function.mode = mode if type(mode) is GradMode else None
         elif _is_followed(run, decorator, name):
             wrapped = _apply(run, decorator, function)
-            if type(wrapped) is Function:
+            if type(wrapped) is FunctionValue:
                 function = wrapped
     return function
 
@@ -58,4 +59,4 @@ def _is_followed(run: Run, decorator: ir.Expr, name: str) -> bool:
 
 def _apply(run: Run, decorator: ir.Expr, value: Value) -> Value:
     callee = expressions.evaluate(run, decorator)
-    return value if calls.site_of(callee) is None else calls.call(run, callee, Call([value], {}, run.frame.site))
+    return value if calls.site_of(callee) is None else calls.call(run, callee, Arguments([value], {}, run.frame.site))

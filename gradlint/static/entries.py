@@ -11,9 +11,10 @@ from gradlint.record.facts import FRAMEWORKS
 from gradlint.source import ir
 from gradlint.source.project import LoweredFile, Project
 from gradlint.static import calls, classes, contents, graph, modules, opaque, scopes, statements, training
+from gradlint.static.python.values import ClassValue, Constant, Instance, Scope, Site, Unknown, Value, is_none
 from gradlint.static.run import Frame, OutOfFuel, Run
 from gradlint.static.trace import Trace
-from gradlint.static.values import Class, Const, Instance, Kind, Scope, Site, Unknown, Value, is_none
+from gradlint.static.values import Kind
 
 _SCRIPT_FUEL, _THOROUGH_FUEL, _QUICK_FUEL = 100_000, 30_000, 3_000  # statements
 _TRAINING = re.compile(r"(?:\b|_)(?:backward|epoch|fit|grad\b|learn|main\b|optim|run\b|solve|step|train)", re.I)
@@ -28,7 +29,7 @@ _CUTS = frozenset(
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     file: LoweredFile
     node: ir.Class | ir.Function | None  # None for the top level
 
@@ -56,16 +57,17 @@ class Entry:
                 _library(run, self.node)
         except (OutOfFuel, RecursionError):
             run.trace.complete = False
+            run.trace.add_gap("out-of-fuel", "the code is too long to follow to its end", run.frame.site)
         return run.trace
 
 
-def entries(file: LoweredFile) -> Iterator[Entry]:
+def entries(file: LoweredFile) -> Iterator[EntryPoint]:
     if _is_script(file):
-        yield Entry(file, None)
+        yield EntryPoint(file, None)
     for bound in file.bindings.values():
         node = bound[-1]
         if type(node) is ir.Class or (type(node) is ir.Function and _may_matter(node)):
-            yield Entry(file, node)
+            yield EntryPoint(file, node)
 
 
 def _is_script(file: LoweredFile) -> bool:
@@ -96,7 +98,7 @@ def _is_loss_function(word: str) -> bool:
 
 def _script(run: Run) -> None:
     scope = run.scopes[run.file.path] = Scope(run.file, None, 0)
-    scope.slots["__name__"] = Const("__main__")
+    scope.slots["__name__"] = Constant("__main__")
     run.frame = Frame(scope)
     statements.execute(run, run.file.module.body)
 
@@ -106,18 +108,18 @@ def _library(run: Run, node: ir.Class | ir.Function) -> None:
     run.frame = Frame(scope, statement=node)
     run.standing_in = True
     value = scopes.lookup(run, scope, node.name)
-    if type(value) is not Class:
+    if type(value) is not ClassValue:
         _returned(run, calls.call_with_unknowns(run, value, run.frame.site, []))
     elif not classes.is_function(value) and not classes.is_optimizer(value):
         _class(run, value, run.frame.site)
 
 
-def _methods(cls: Class) -> dict[str, ir.Function]:
+def _methods(cls: ClassValue) -> dict[str, ir.Function]:
     found = {name: statement for each in reversed(cls.lineage) for name, statement in each.statements.items()}
     return {name: statement for name, statement in found.items() if type(statement) is ir.Function}
 
 
-def _class(run: Run, cls: Class, site: Site) -> None:
+def _class(run: Run, cls: ClassValue, site: Site) -> None:
     own = {name: node for name, node in cls.statements.items() if type(node) is ir.Function and name != "__init__"}
     framework = [name for name in FRAMEWORKS["returns"] if name in own and cls.externals]
     trainers = [name for name, node in own.items() if node.words & _DIFFERENTIATES and name not in _DIFFERENTIATES]
@@ -131,7 +133,7 @@ def _class(run: Run, cls: Class, site: Site) -> None:
     arguments = calls.unknown_arguments(initialiser, site, [Unknown()], 0).shifted(1)
     arguments.loose |= initialiser is None
     subject = classes.instantiate(run, cls, arguments)
-    if type(subject) is not Instance:
+    if not isinstance(subject, Instance):
         return
     subject.name, run.trace.subject, run.trace.built = cls.node.name, subject, run.tick()
     _loosen(subject)
@@ -172,13 +174,13 @@ def _loosen(instance: Instance, depth: int = 0) -> None:
     """Any caller may have set a flag or a counter, or have called a method that fills in a None."""
     filled = {name for cls in (instance.cls.lineage if instance.cls else ()) for name in _filled_later(cls)}
     for name, value in instance.slots.items():
-        if type(value) is Const and (isinstance(value.value, int | float) or (is_none(value) and name in filled)):
+        if type(value) is Constant and (isinstance(value.value, int | float) or (is_none(value) and name in filled)):
             instance.slots[name] = Unknown()
-        elif type(value) is Instance and not value.is_module and not depth:
+        elif isinstance(value, Instance) and not value.is_module and not depth:
             _loosen(value, 1)
 
 
-def _filled_later(cls: Class) -> frozenset[str]:
+def _filled_later(cls: ClassValue) -> frozenset[str]:
     known = cls.scope.file.assigned
     if cls.node not in known:
         methods = (node for name, node in cls.statements.items() if type(node) is ir.Function and name != "__init__")
@@ -204,13 +206,13 @@ def _returned(run: Run, result: Value) -> None:
             training.sink(run, node, site, certain=False)
 
 
-def _other_uses(run: Run, subject: Instance, cls: Class, site: Site) -> None:
+def _other_uses(run: Run, subject: Instance, cls: ClassValue, site: Site) -> None:
     """What `forward` leaves untrained, another method may hand out, update or register."""
     trace = run.trace
     trace.exposed |= _kept_graphs(run, subject)
     trace.judged_until = run.tick()
     run.training = True
-    judged, trains = set(trace.executed), any(sink.certain for sink in trace.sinks)
+    judged, trains = set(trace.executed), any(sink.certain for sink in trace.passes)
     for name, node in _methods(cls).items():
         if name in _MAIN or name.endswith(".setter") or (node in judged and trains):
             continue
@@ -235,7 +237,7 @@ def _other_uses(run: Run, subject: Instance, cls: Class, site: Site) -> None:
 
 def _kept_graphs(run: Run, subject: Instance) -> int:
     """A caller may pick up an auxiliary loss from an attribute."""
-    leaves = 0
+    trainables = 0
     for node, store in run.trace.attributes:
-        leaves |= 0 if store.in_init else node.live
-    return leaves
+        trainables |= 0 if store.in_init else node.live
+    return trainables

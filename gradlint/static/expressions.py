@@ -8,22 +8,23 @@ from typing import Any
 
 from gradlint.source import ir
 from gradlint.static import attributes, branches, calls, conditions, containers, loops, operators, scopes, statements
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     FALSE,
     NONE,
     TRUE,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     Deferred,
     Dictionary,
-    Function,
+    FunctionValue,
+    GuardTest,
     Sequence,
-    Tensor,
     Unknown,
     Value,
     is_true,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import Tensor
 
 _LONGEST_DISPLAY = 200  # longer ones are tables of data
 _FREEZES = re.compile(r"(?<!un)(freez|frozen)", re.IGNORECASE)
@@ -42,7 +43,7 @@ def condition(run: Run, node: ir.Expr) -> Value:
 
 def _const(run: Run, node: ir.Const) -> Value:
     value = node.value
-    return NONE if value is None else TRUE if value is True else FALSE if value is False else Const(value)
+    return NONE if value is None else TRUE if value is True else FALSE if value is False else Constant(value)
 
 
 def _name(run: Run, node: ir.Name) -> Value:
@@ -65,8 +66,8 @@ def _subscript(run: Run, node: ir.Subscript) -> Value:
 
 def _slice(run: Run, node: ir.Slice) -> Value:
     bounds = [evaluate(run, bound) for bound in node.bounds]
-    known = [bound.value for bound in bounds if type(bound) is Const]
-    return Const(slice(*known) if len(known) == 3 else slice(..., ...))
+    known = [bound.value for bound in bounds if type(bound) is Constant]
+    return Constant(slice(*known) if len(known) == 3 else slice(..., ...))
 
 
 def _spread(run: Run, nodes: tuple[ir.Expr, ...]) -> tuple[list[Value], bool]:
@@ -87,7 +88,7 @@ def call(run: Run, node: ir.Call, discarded: bool = False) -> Value:
     callee = node.callee
     target = evaluate(run, callee.value if type(callee) is ir.Attribute else callee)
     args, exact = _spread(run, node.args)
-    made = Call(args, {}, run.site(node), not exact, discarded)
+    made = Arguments(args, {}, run.site(node), not exact, discarded)
     for name, argument in node.keywords:
         value = evaluate(run, argument)
         if name is not None:
@@ -118,7 +119,7 @@ def _logical(run: Run, node: ir.Logical) -> Value:
     if known is not None:
         return condition(run, node.right) if known is (node.operator == "and") else left
     right = condition(run, node.right)
-    if type(right) is Const and bool(right.value) is (node.operator == "or") and type(right.value) is bool:
+    if type(right) is Constant and bool(right.value) is (node.operator == "or") and type(right.value) is bool:
         return right
     return left if is_true(right) or right is FALSE else branches.join(run, (left, right))
 
@@ -130,9 +131,16 @@ def _compare(run: Run, node: ir.Compare) -> Value:
 def _conditional(run: Run, node: ir.Conditional) -> Value:
     test = condition(run, node.test)
     known = branches.truth(run, test)
-    if known is not None:
-        return evaluate(run, node.then if known else node.otherwise)
-    return branches.any_of(run, (node.then, node.otherwise), lambda arm: evaluate(run, arm))
+    guards = run.guards
+
+    def arm(passed: bool) -> Value:
+        run.guards += (GuardTest(run.frame.scope.file, node.test, run.frame.statement, passed, known is not None),)
+        try:
+            return evaluate(run, node.then if passed else node.otherwise)
+        finally:
+            run.guards = guards
+
+    return branches.any_of(run, (True, False), arm) if known is None else arm(known)
 
 
 def _display(run: Run, node: ir.Display) -> Value:
@@ -177,8 +185,8 @@ def _yield(run: Run, node: ir.Yield) -> Value:
 
 def _text(run: Run, node: ir.Text) -> Value:
     parts = [evaluate(run, part) for part in node.parts]
-    known = [str(part.value) for part in parts if type(part) is Const]
-    return Const("".join(known)) if len(known) == len(parts) else Unknown()
+    known = [str(part.value) for part in parts if type(part) is Constant]
+    return Constant("".join(known)) if len(known) == len(parts) else Unknown()
 
 
 _EVALUATORS: dict[type, Callable[[Run, Any], Value]] = {
@@ -201,5 +209,5 @@ _EVALUATORS: dict[type, Callable[[Run, Any], Value]] = {
     ir.Walrus: _walrus,
     ir.Yield: _yield,
     ir.Text: _text,
-    ir.Lambda: lambda run, node: Function(node.function, run.frame.scope),
+    ir.Lambda: lambda run, node: FunctionValue(node.function, run.frame.scope),
 }

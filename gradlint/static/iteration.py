@@ -5,57 +5,56 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradlint.static import branches, calls, containers, contents, graph, loops, operators
-from gradlint.static.run import Exit, Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     ITEMS,
     NONE,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     Dictionary,
     Instance,
     Items,
-    Kind,
     Sequence,
-    Tensor,
     Unknown,
     Value,
     is_none,
 )
+from gradlint.static.run import Exit, Run
+from gradlint.static.values import Kind, Op, Tensor
 
-Handler = Callable[[Run, Call], Value]
+Handler = Callable[[Run, Arguments], Value]
 
 
-def _items(run: Run, call: Call, index: int = 0) -> Items:
+def _items(run: Run, call: Arguments, index: int = 0) -> Items:
     return containers.consume(run, call.get(index, "iterable") or NONE, call.site)
 
 
-def _range(run: Run, call: Call) -> Value:
-    bounds = [value.value for value in call.args if type(value) is Const and type(value.value) is int]
+def _range(run: Run, call: Arguments) -> Value:
+    bounds = [value.value for value in call.args if type(value) is Constant and type(value.value) is int]
     if 0 < len(bounds) == len(call.args) <= 3 and bounds[2:] != [0]:
         numbers = range(*bounds)[:5]
         if len(numbers) <= (4 if run.thorough else 1):
-            return Sequence("range", tuple(map(Const, numbers)), True, run.clock)
+            return Sequence("range", tuple(map(Constant, numbers)), True, run.clock)
     return Sequence("range", (Unknown(),), False, run.clock)
 
 
-def _len(run: Run, call: Call) -> Value:
+def _len(run: Run, call: Arguments) -> Value:
     first = call.get(0)
-    if type(first) is Instance:
+    if isinstance(first, Instance):
         first = first.slots.get(ITEMS)
     if type(first) is Sequence and first.items.exact:
-        return Const(len(first.items.values))
-    return Const(len(first.slots)) if type(first) is Dictionary and not first.open else Unknown()
+        return Constant(len(first.items.values))
+    return Constant(len(first.slots)) if type(first) is Dictionary and not first.open else Unknown()
 
 
-def _enumerate(run: Run, call: Call) -> Value:
-    found, start = _items(run, call), call.get(1, "start") or Const(0)
-    first = start.value if found.exact and type(start) is Const and type(start.value) is int else None
-    numbers = [Unknown() if first is None else Const(first + index) for index in range(len(found.values))]
+def _enumerate(run: Run, call: Arguments) -> Value:
+    found, start = _items(run, call), call.get(1, "start") or Constant(0)
+    first = start.value if found.exact and type(start) is Constant and type(start.value) is int else None
+    numbers = [Unknown() if first is None else Constant(first + index) for index in range(len(found.values))]
     pairs = tuple(containers.pair(run, number, item) for number, item in zip(numbers, found.values, strict=True))
     return containers.iterator(run, pairs, found.exact, call.site)
 
 
-def _rows(run: Run, call: Call, first: int) -> Items:
+def _rows(run: Run, call: Arguments, first: int) -> Items:
     columns = [containers.items(run, value, call.site) for value in call.args[first:]]
     if call.loose:
         # zip(*rows) over any number of rows turns them into columns.
@@ -75,12 +74,12 @@ def _rows(run: Run, call: Call, first: int) -> Items:
     return Items(tuple(Sequence("tuple", row, True, run.clock) for row in zip(*aligned, strict=False)), exact)
 
 
-def _zip(run: Run, call: Call) -> Value:
+def _zip(run: Run, call: Arguments) -> Value:
     rows = _rows(run, call, 0)
     return containers.iterator(run, rows.values, rows.exact, call.site)
 
 
-def _map(run: Run, call: Call) -> Value:
+def _map(run: Run, call: Arguments) -> Value:
     results: list[Value] = []
 
     def body(row: Value) -> Exit:
@@ -91,7 +90,7 @@ def _map(run: Run, call: Call) -> Value:
     return containers.iterator(run, tuple(results), exact, call.site)
 
 
-def _filter(run: Run, call: Call) -> Value:
+def _filter(run: Run, call: Arguments) -> Value:
     test = call.get(0) or NONE
     kept: list[Value] = []
     answers: list[bool | None] = []
@@ -106,7 +105,7 @@ def _filter(run: Run, call: Call) -> Value:
     return containers.iterator(run, tuple(kept), exact and None not in answers, call.site)
 
 
-def _sum(run: Run, call: Call) -> Value:
+def _sum(run: Run, call: Arguments) -> Value:
     values = (*_items(run, call).values, *call.values[1:])
     if any(type(value) is Sequence for value in values):
         joined = tuple(item for value in values for item in containers.items(run, value, call.site).values)
@@ -115,10 +114,10 @@ def _sum(run: Run, call: Call) -> Value:
     if not nodes:
         return Unknown()
     numbers = all(node.kind is Kind.NUMBER for node in nodes)
-    return graph.derive(run, "add", nodes, call.site, Kind.NUMBER if numbers else Kind.TENSOR)
+    return graph.derive(run, Op.ADD, nodes, call.site, Kind.NUMBER if numbers else Kind.TENSOR)
 
 
-def _reduce(run: Run, call: Call) -> Value:
+def _reduce(run: Run, call: Arguments) -> Value:
     function, values = call.get(0) or Unknown(), [*call.args[2:], *_items(run, call, 1).values]
     result = values[0] if values else Unknown()
     for value in values[1:] or values:
@@ -126,15 +125,15 @@ def _reduce(run: Run, call: Call) -> Value:
     return result
 
 
-def _extreme(run: Run, call: Call) -> Value:
+def _extreme(run: Run, call: Arguments) -> Value:
     values = _items(run, call).values if len(call.args) == 1 else tuple(call.args)
     if any(type(value) is Tensor for value in values):
-        return graph.derive(run, "op", graph.operands(run, values), call.site, Kind.MAYBE)
-    return Unknown() if any(type(value) is Const for value in values) else branches.join(run, values)
+        return graph.derive(run, Op.OTHER, graph.operands(run, values), call.site, Kind.MAYBE)
+    return Unknown() if any(type(value) is Constant for value in values) else branches.join(run, values)
 
 
 def _collection(kind: str) -> Handler:
-    def make(run: Run, call: Call) -> Value:
+    def make(run: Run, call: Arguments) -> Value:
         made = containers.copy(run, kind, call.get(0) or NONE, call.site)
         if kind == "deque":
             containers.thin(run, made)
@@ -143,37 +142,37 @@ def _collection(kind: str) -> Handler:
     return make
 
 
-def _reordered(run: Run, call: Call) -> Value:
+def _reordered(run: Run, call: Arguments) -> Value:
     return Sequence("list", _items(run, call).values, False, run.clock)
 
 
-def _reversed(run: Run, call: Call) -> Value:
+def _reversed(run: Run, call: Arguments) -> Value:
     found = _items(run, call)
     return Sequence("list", found.values[::-1], found.exact, run.clock)
 
 
-def _some(run: Run, call: Call) -> Value:
+def _some(run: Run, call: Arguments) -> Value:
     found = containers.items(run, call.get(0) or NONE, call.site)
     return Sequence("list", tuple(branches.perhaps(run, value) for value in found.values), False, run.clock)
 
 
-def _endless(run: Run, call: Call) -> Value:
+def _endless(run: Run, call: Arguments) -> Value:
     found = containers.items(run, call.get(0) or NONE, call.site)
     return Sequence("list", found.values, False, run.clock)
 
 
-def _chain(run: Run, call: Call) -> Value:
+def _chain(run: Run, call: Arguments) -> Value:
     parts = [containers.consume(run, value, call.site) for value in call.args]
     values = tuple(value for part in parts for value in part.values)
     return containers.iterator(run, values, all(part.exact for part in parts) and not call.loose, call.site)
 
 
-def _from_iterable(run: Run, call: Call) -> Value:
+def _from_iterable(run: Run, call: Arguments) -> Value:
     found = _items(run, call)
-    return _chain(run, Call(list(found.values), {}, call.site, not found.exact))
+    return _chain(run, Arguments(list(found.values), {}, call.site, not found.exact))
 
 
-def _next(run: Run, call: Call) -> Value:
+def _next(run: Run, call: Arguments) -> Value:
     found = containers.items(run, call.get(0) or NONE, call.site)
     return _anew(run, branches.join(run, (*found.values, *call.args[1:])))
 
@@ -183,12 +182,12 @@ def _anew(run: Run, value: Value) -> Value:
 
 
 def _quantifier(decisive: bool) -> Handler:
-    def decide(run: Run, call: Call) -> Value:
+    def decide(run: Run, call: Arguments) -> Value:
         found = _items(run, call)
         answers = [branches.truth(run, value) for value in found.values]
         if not found.exact or (None in answers and decisive not in answers):
             return Unknown()
-        return Const(decisive if decisive in answers else not decisive)
+        return Constant(decisive if decisive in answers else not decisive)
 
     return decide
 

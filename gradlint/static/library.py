@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.facts import OPERATIONS
 from gradlint.static import (
     branches,
@@ -22,27 +20,24 @@ from gradlint.static import (
     torch_calls,
     writes,
 )
-from gradlint.static.run import Region, Run, Suspended
-from gradlint.static.values import (
-    MARKS,
+from gradlint.static.python.values import (
     NONE,
+    Arguments,
     Bound,
-    Call,
-    Const,
+    Constant,
     Context,
     Dictionary,
     External,
-    GradMode,
     Instance,
-    Kind,
     Sequence,
-    Tensor,
     Unknown,
     Value,
     text_of,
 )
+from gradlint.static.run import NoGradRegion, Run, Suspended
+from gradlint.static.values import MARKS, GradMode, Kind, Op, Stage, Tensor
 
-Handler = Callable[[Run, Call], Value]
+Handler = Callable[[Run, Arguments], Value]
 
 _ARRAY_LIBRARIES = frozenset({"numpy", "scipy", "cv2", "sklearn", "skimage", "librosa"})
 _SHAPE_ONLY = ("_like", ".shape", ".zeros", ".ones", ".empty", ".arange", ".eye", ".size")
@@ -66,7 +61,7 @@ _NO_TENSORS = frozenset(
 _NAMED_TUPLE = "collections.namedtuple()"
 
 
-def call(run: Run, path: str, arguments: Call) -> Value:
+def call(run: Run, path: str, arguments: Arguments) -> Value:
     package = path.partition(".")[0]
     if package == "torch":
         return torch_calls.call(run, path, arguments)
@@ -90,72 +85,72 @@ def call(run: Run, path: str, arguments: Call) -> Value:
     if package == "tqdm" and name in ("tqdm", "trange") and arguments.args:
         return arguments.args[0] if name == "tqdm" else iteration.HANDLERS["range"](run, arguments)
     if path.startswith("einops.") and name.islower():
-        return graph.derive(run, "op", graph.operands(run, arguments.args), arguments.site)
+        return graph.derive(run, Op.OTHER, graph.operands(run, arguments.args), arguments.site)
     return opaque.call_function(run, name, arguments)
 
 
-def _leave_torch(run: Run, cut_kind: CutKind, how: str, call: Call, kind: Kind) -> Value:
-    if any(type(value) is Instance or calls.site_of(value) for value in call.values):
+def _leave_torch(run: Run, cut_kind: CutKind, how: str, call: Arguments, kind: Kind) -> Value:
+    if any(isinstance(value, Instance) or calls.site_of(value) for value in call.values):
         return opaque.call_function(run, "", call)  # such as an optimizer of SciPy's, with its objective
     nodes = [node for node in graph.operands(run, call.values) if node.live or node.cuts]
     if not nodes:
         return Unknown()
     # What has a graph but may not be a tensor, such as a size that a model was asked for, is no proof.
-    known = [node for node in nodes if node.kind is not Kind.MAYBE or node.grade or node.cuts > MARKS]
+    known = [node for node in nodes if node.kind is not Kind.MAYBE or node.stage or node.cuts > MARKS]
     if kind is Kind.ARRAY and any(node.live for node in nodes):
         # NumPy refuses a tensor that has a graph, so either it has none, or NumPy only calls the tensor's own methods.
-        return graph.derive(run, "unknown", nodes, call.site, Kind.MAYBE)
-    source = known[0] if len(known) == 1 else graph.derive(run, "op", known, call.site, kind)
+        return graph.derive(run, Op.UNSEEN, nodes, call.site, Kind.MAYBE)
+    source = known[0] if len(known) == 1 else graph.derive(run, Op.OTHER, known, call.site, kind)
     result = graph.cut(run, cut_kind, how, source, call.site, kind)
-    result.grade = max(result.grade, OPERATIONS.get(how.rpartition(".")[2]) in ("sums", "reductions"))
+    result.stage = max(result.stage, Stage(OPERATIONS.get(how.rpartition(".")[2]) in ("sums", "reductions")))
     return result
 
 
 def _number(name: str) -> Handler:
-    def convert(run: Run, call: Call) -> Value:
+    def convert(run: Run, call: Arguments) -> Value:
         first = call.get(0)
-        if type(first) is Const:
+        if type(first) is Constant:
             return first if type(first.value).__name__ == name else Unknown()
         return _leave_torch(run, CutKind.NUMBER, f"{name}()", call, Kind.NUMBER)
 
     return convert
 
 
-def _arithmetic(run: Run, call: Call) -> Value:
+def _arithmetic(run: Run, call: Arguments) -> Value:
     nodes = graph.operands(run, call.args)
-    return graph.derive(run, "op", nodes, call.site, nodes[0].kind) if nodes else Unknown()
+    return graph.derive(run, Op.OTHER, nodes, call.site, nodes[0].kind) if nodes else Unknown()
 
 
-def _shallow_copy(run: Run, call: Call) -> Value:
+def _shallow_copy(run: Run, call: Arguments) -> Value:
     first = call.get(0) or NONE
     return calls.method(run, first, "copy", call.having()) if type(first) in (Sequence, Dictionary) else first
 
 
-def _defaultdict(run: Run, call: Call) -> Value:
+def _defaultdict(run: Run, call: Arguments) -> Value:
     made = containers.new_dict(run, call.shifted(1))
     made.factory = call.get(0)
     return made
 
 
-def _namedtuple(run: Run, call: Call) -> Value:
+def _namedtuple(run: Run, call: Arguments) -> Value:
     given = call.get(1, "field_names") or NONE
     text = text_of(given)
-    names = [Const(name) for name in text.replace(",", " ").split()] if text else contents.parts(given)
+    names = [Constant(name) for name in text.replace(",", " ").split()] if text else contents.parts(given)
     return Bound(External(_NAMED_TUPLE), (Sequence("tuple", tuple(names), True, run.clock),))
 
 
-def _make_named_tuple(run: Run, call: Call) -> Value:
+def _make_named_tuple(run: Run, call: Arguments) -> Value:
     fields = tuple(text_of(name) or "" for name in contents.parts(call.args[0]))
     if not fields or not all(fields):
         return opaque.call_function(run, "", call.shifted(1))
     return classes.named_tuple(run, fields, call.shifted(1))
 
 
-def _enter_context(run: Run, call: Call) -> Value:
+def _enter_context(run: Run, call: Arguments) -> Value:
     """The `with` around an ExitStack puts back the gradient mode, and whatever the manager has changed."""
     manager = call.get(0)
     if type(manager) is GradMode and not run.path:
-        run.region = None if manager.enabled else Region(manager.site, run.frame)
+        run.region = None if manager.enabled else NoGradRegion(manager.site, run.frame)
     elif type(manager) is Context:
 
         def suspend(value: Value) -> None:
@@ -172,7 +167,7 @@ def _enter_context(run: Run, call: Call) -> Value:
     return Unknown()
 
 
-def _choice(run: Run, call: Call) -> Value:
+def _choice(run: Run, call: Arguments) -> Value:
     return branches.join(run, containers.items(run, call.get(0) or NONE, call.site).values)
 
 

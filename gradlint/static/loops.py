@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from gradlint.source import ir
 from gradlint.static import branches, containers, expressions, statements
-from gradlint.static.run import Exit, Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     NONE,
     SPENT,
     Dictionary,
@@ -15,11 +14,12 @@ from gradlint.static.values import (
     Iteration,
     Scope,
     Sequence,
-    Tensor,
     Unknown,
     Value,
     is_true,
 )
+from gradlint.static.run import Exit, Run
+from gradlint.static.values import Tensor
 
 Body = Callable[[Value], Exit]
 _QUICKLY = 4  # items that a quick run takes one by one
@@ -38,7 +38,7 @@ def iterate(run: Run, items: Items, body: Body, *, carries: bool = True) -> tupl
     try:
         while queue and ending < Exit.BREAK:
             run.spend(1)
-            fuel, sinks = run.fuel, len(run.trace.sinks)
+            fuel, passes = run.fuel, len(run.trace.passes)
             run.loops = (*outer[0], Iteration(began, run.tick()))
             run.widening = outer[1] if exact else run.clock
             frame.jumped = []
@@ -48,7 +48,7 @@ def iterate(run: Run, items: Items, body: Body, *, carries: bool = True) -> tupl
                 branches.merge(run, [{}, *frame.jumped])
                 exact = exact and not queue
             cost, done = fuel - run.fuel + 1, done + 1
-            if again and cost * 3 < run.fuel and (run.building is None or len(run.trace.sinks) > sinks):
+            if again and cost * 3 < run.fuel and (run.building is None or len(run.trace.passes) > passes):
                 queue.append(_afresh(run, items.values[0]))
             elif len(queue) > 1 and (cost * len(queue) * 3 > run.fuel or (done >= _QUICKLY and not run.thorough)):
                 queue, exact = [branches.join(run, queue)], False
@@ -71,7 +71,7 @@ def repeat(run: Run, action: Callable[[], object]) -> None:
 def _afresh(run: Run, item: Value) -> Value:
     """The next item is as unknown as the last, but not the same."""
     if type(item) is Unknown:
-        return Unknown(item.live, item.root, item.holds) if item.leaf is None else item
+        return Unknown(item.live, item.root, item.holds) if item.trainable is None else item
     if type(item) is Sequence and item.kind == "tuple" and not item.fields:
         return Sequence("tuple", tuple(_afresh(run, each) for each in item.items.values), item.items.exact, run.clock)
     return item

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.facts import TORCH, layer_group
 from gradlint.static import (
     attributes,
@@ -21,22 +19,18 @@ from gradlint.static import (
     training,
     writes,
 )
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     ANY_KEY,
     FALSE,
     ITEMS,
     NONE,
-    STATE_DICT,
     TRUE,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     Dictionary,
     Instance,
-    Kind,
     Sequence,
     Site,
-    Tensor,
     Union,
     Unknown,
     Value,
@@ -45,6 +39,8 @@ from gradlint.static.values import (
     options,
     text_of,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import STATE_DICT, Kind, ModuleValue, Op, Stage, Tensor
 
 LISTS = frozenset({"Sequential", "ModuleList", "ParameterList"})
 DICTS = frozenset({"ModuleDict", "ParameterDict"})
@@ -66,23 +62,23 @@ def is_layer(name: str) -> bool:
     return name == "Module" or name in LISTS or name in DICTS or layer_group(name) is not None
 
 
-def new_layer(run: Run, name: str, call: Call) -> Instance:
-    layer = Instance(None, name, True, call.site, run.tick())
+def new_layer(run: Run, name: str, call: Arguments) -> Instance:
+    layer = ModuleValue(None, name, call.site, run.tick())
     run.trace.modules.append(layer)
     initialise(run, layer, call)
     return layer
 
 
-def pretrained_embedding(run: Run, call: Call) -> Instance:
+def pretrained_embedding(run: Run, call: Arguments) -> Instance:
     layer = new_layer(run, "Embedding", call.having())
-    leaf = run.trace.leaves[-1]
-    leaf.loaded = leaf.restored = True
+    trainable = run.trace.trainables[-1]
+    trainable.loaded = trainable.restored = True
     frozen = branches.truth(run, call.get(1, "freeze") or TRUE)
-    writes.switch(run, leaf.bit, None if frozen is None else not frozen)
+    writes.switch(run, trainable.bit, None if frozen is None else not frozen)
     return layer
 
 
-def initialise(run: Run, module: Instance, call: Call) -> None:
+def initialise(run: Run, module: Instance, call: Arguments) -> None:
     """The `__init__` of the torch class that a module is, or derives from."""
     name = module.layer
     if name in LISTS or name in DICTS:
@@ -107,11 +103,13 @@ def initialise(run: Run, module: Instance, call: Call) -> None:
         return
     has_bias = group == "weighted" and not is_false(call.get(2, "bias") if name == "Linear" else call.get(-1, "bias"))
     for part in ("weight", "bias") if has_bias else ("weight",) if group.startswith("weight") else ("*",):
-        leaf = run.new_leaf("layer", call.site)
-        leaf.owner = (module, part)
-        leaf.doubtful = any(type(call.keywords.get(key, TRUE)) is not Const for key in ("affine", "elementwise_affine"))
-        leaf.loaded = "_weight" in call.keywords
-        run.store(module, part, leaf.tensor)
+        trainable = run.new_trainable("layer", call.site)
+        trainable.owner = (module, part)
+        trainable.may_be_frozen = any(
+            type(call.keywords.get(key, TRUE)) is not Constant for key in ("affine", "elementwise_affine")
+        )
+        trainable.loaded = "_weight" in call.keywords
+        run.store(module, part, trainable.tensor)
     if group == "weighted" and not has_bias:
         run.store(module, "bias", NONE)
 
@@ -142,9 +140,9 @@ def submodules(run: Run, module: Instance, *, recurse: bool = True) -> list[Name
         run.fuel -= 1 + len(parent.slots) // 16
         below = []
         for name, child, _ in _registered(parent):
-            if child not in found and ((type(child) is Instance and child.is_module) or _may_be_model(child)):
+            if child not in found and ((isinstance(child, Instance) and child.is_module) or _may_be_model(child)):
                 found[child] = path = _path(prefix, name)
-                if recurse and type(child) is Instance:
+                if recurse and isinstance(child, Instance):
                     below.append((path, child))
         queue += reversed(below)
     return [(name, child) for child, name in found.items()]
@@ -152,8 +150,8 @@ def submodules(run: Run, module: Instance, *, recurse: bool = True) -> list[Name
 
 def _may_be_model(value: Value) -> bool:
     if type(value) is Tensor:
-        return value.op == "unknown" and value.live > 1
-    return type(value) is Unknown and (value.root is None or bool(value.live or value.root.leaf))
+        return value.op == Op.UNSEEN and value.live > 1
+    return type(value) is Unknown and (value.root is None or bool(value.live or value.root.trainable))
 
 
 def _path(prefix: str | None, name: str | None) -> str | None:
@@ -162,18 +160,18 @@ def _path(prefix: str | None, name: str | None) -> str | None:
 
 def parameters(run: Run, model: Value, *, recurse: bool = True) -> tuple[list[Named], bool]:
     """The named parameters of a model, and whether that list is exact."""
-    if type(model) is not Instance:
+    if not isinstance(model, Instance):
         return [(None, node) for node in opaque.parameters(run, model)], False
     found: dict[Value, str | None] = {}
     unseen = 0
     exact = True
     for prefix, module in submodules(run, model) if recurse else [("", model)]:
-        if type(module) is not Instance:
-            unseen |= opaque.leaves_of(run, module)
+        if not isinstance(module, Instance):
+            unseen |= opaque.trainables_of(run, module)
             continue
         exact = exact and prefix is not None
         if classes.has_unseen_base(module):
-            unseen |= opaque.leaves_of(run, attributes.inherited(run, module))
+            unseen |= opaque.trainables_of(run, attributes.inherited(run, module))
         for name, value, surely in _registered(module):
             if type(value) is Tensor and _is_parameter(run, value, module):
                 handle = value if surely else branches.perhaps(run, value)
@@ -185,17 +183,17 @@ def parameters(run: Run, model: Value, *, recurse: bool = True) -> tuple[list[Na
 
 
 def _is_parameter(run: Run, value: Tensor, module: Instance) -> bool:
-    if value.op == "either":
+    if value.op == Op.EITHER:
         return any(_is_parameter(run, parent, module) for parent in value.parents)
-    leaf = graph.single_leaf(run, value) if value.op == "leaf" else None
-    return leaf is not None and (leaf.kind != "bare" or module.layer.startswith("Parameter"))
+    trainable = graph.single_trainable(run, value) if value.op == Op.TRAINABLE else None
+    return trainable is not None and (trainable.kind != "bare" or module.layer.startswith("Parameter"))
 
 
-def leaves_of(run: Run, model: Value) -> int:
-    leaves = 0
+def trainables_of(run: Run, model: Value) -> int:
+    trainables = 0
     for _, handle in parameters(run, model)[0]:
-        leaves |= handle.alias if type(handle) is Tensor else 0
-    return leaves
+        trainables |= handle.alias if type(handle) is Tensor else 0
+    return trainables
 
 
 def find_method(run: Run, module: Instance, name: str) -> Value | None:
@@ -203,7 +201,7 @@ def find_method(run: Run, module: Instance, name: str) -> Value | None:
     return classes.bound_member(run, module, name) if module.cls is not None else None
 
 
-def call_module(run: Run, module: Instance, call: Call) -> Value:
+def call_module(run: Run, module: Instance, call: Arguments) -> Value:
     with run.in_call_of(module):
         for kind, hook in module.hooks:
             if kind == "register_forward_pre_hook":
@@ -213,7 +211,7 @@ def call_module(run: Run, module: Instance, call: Call) -> Value:
         return run_hooks(run, module, [hook for kind, hook in module.hooks if kind.endswith("d_hook")], call, result)
 
 
-def run_hooks(run: Run, module: Value, hooks: list[Value], call: Call, result: Value) -> Value:
+def run_hooks(run: Run, module: Value, hooks: list[Value], call: Arguments, result: Value) -> Value:
     for hook in hooks:
         inputs = Sequence("tuple", tuple(call.args), True, run.clock)
         changed = calls.call(run, hook, call.having(module, inputs, result))
@@ -222,7 +220,7 @@ def run_hooks(run: Run, module: Value, hooks: list[Value], call: Call, result: V
     return result
 
 
-def _forward(run: Run, module: Instance, call: Call) -> Value:
+def _forward(run: Run, module: Instance, call: Arguments) -> Value:
     name, site = module.layer, call.site
     if name == "Sequential":
         value = call.get(0, "input") or Unknown()
@@ -241,43 +239,43 @@ def _forward(run: Run, module: Instance, call: Call) -> Value:
         return call.args[0] if len(call.args) == 1 else NONE
     if group == "plain":
         saves = name.lower() in TORCH["saves_result"] and not module.slots
-        return graph.derive(run, "saves_result" if saves and name != "ReLU" else "op", inputs, site)
+        return graph.derive(run, Op.SAVES_RESULT if saves and name != "ReLU" else Op.OTHER, inputs, site)
     if group.startswith("weight"):
         weights = graph.operands(run, [weight(run, module, part, site) for part in ("weight", "bias")])
     else:
-        weights = graph.current(run, leaves_of(run, module))
+        weights = graph.current(run, trainables_of(run, module))
     if name.startswith("Embedding"):
         inputs = [node for node in inputs if not node.live]
-    result = graph.derive(run, "layer", [*inputs, *weights], site)
-    result.grade = 0
+    result = graph.derive(run, Op.LAYER, [*inputs, *weights], site)
+    result.stage = Stage.ELEMENTS
     if group != "paired":
         return result
     # A recurrent layer answers a packed sequence with another, whose `.data` is no detach.
-    packed = any(node.op == "packed" for node in inputs)
-    output = graph.derive(run, "op", [result], site, Kind.MAYBE if packed else Kind.TENSOR)
-    state: Value = graph.derive(run, "op", [result], site)
+    packed = any(node.op == Op.PACKED for node in inputs)
+    output = graph.derive(run, Op.OTHER, [result], site, Kind.MAYBE if packed else Kind.TENSOR)
+    state: Value = graph.derive(run, Op.OTHER, [result], site)
     if name == "LSTM":
-        state = Sequence("tuple", (state, graph.derive(run, "op", [result], site)), True, run.clock)
+        state = Sequence("tuple", (state, graph.derive(run, Op.OTHER, [result], site)), True, run.clock)
     return Sequence("tuple", (output, state), True, run.clock)
 
 
 def _is_step(value: Value) -> bool:
-    return type(value) is Instance and value.is_module
+    return isinstance(value, Instance) and value.is_module
 
 
 def weight(run: Run, module: Instance, name: str, site: Site) -> Value:
     value = module.slots.get(name, NONE)
     parametrization = module.slots.get(f"parametrizations.{name}")
-    return value if parametrization is None else calls.call(run, parametrization, Call([value], {}, site))
+    return value if parametrization is None else calls.call(run, parametrization, Arguments([value], {}, site))
 
 
-def method(run: Run, module: Instance, name: str, call: Call) -> Value:
+def method(run: Run, module: Instance, name: str, call: Arguments) -> Value:
     """A method of nn.Module that the project does not override."""
     first = call.get(0, "name", "target", "fn", "hook", "state_dict", "requires_grad", "mode")
     if name in RETURN_SELF:
         if name in ("eval", "train") and not call.args:
-            module.resting = name == "eval" and not run.training
-            module.roused |= name == "train"
+            module.in_eval_mode = name == "eval" and not run.training
+            module.set_to_train |= name == "train"
         return module
     match name:
         case "__init__":
@@ -307,16 +305,16 @@ def method(run: Run, module: Instance, name: str, call: Call) -> Value:
     return NONE
 
 
-def container_method(run: Run, module: Instance, name: str, call: Call) -> Value:
+def container_method(run: Run, module: Instance, name: str, call: Arguments) -> Value:
     """A method that a ModuleList or a ModuleDict shares with a list or a dict."""
     result = calls.method(run, module.slots[ITEMS], name, call)
     return module if name in ("append", "extend") else result
 
 
-def _register(run: Run, module: Instance, name: str, call: Call) -> None:
+def _register(run: Run, module: Instance, name: str, call: Arguments) -> None:
     key, value = text_of(call.get(0, "name")), call.get(1, "module", "param", "tensor") or NONE
     if name == "register_buffer" and type(value) is Tensor and not value.live and value.now is None:
-        value = Tensor("buffer", (value,), 0, value.cuts, value.kind, value.site, run.tick())
+        value = Tensor(Op.BUFFER, (value,), 0, value.cuts, value.kind, value.site, run.tick())
     if module.layer == "Sequential" and name == "add_module" and type(steps := module.slots.get(ITEMS)) is Sequence:
         containers.extend(run, steps, (value,), True)
     attributes.store(run, module, key, value, call.site)
@@ -327,47 +325,47 @@ def _find(run: Run, module: Instance, name: str, path: str | None, site: Site) -
     return branches.join(run, [value for key, value in named if path is None or key is None or key == path])
 
 
-def shared_method(run: Run, model: Value, name: str, call: Call) -> Value:
+def shared_method(run: Run, model: Value, name: str, call: Arguments) -> Value:
     """What can be done with any model, seen or not."""
     if name == "zero_grad":
-        training.clear(run, leaves_of(run, model), call.site)
+        training.clear(run, trainables_of(run, model), call.site)
         return NONE
     if name == "state_dict":
         return _state_dict(run, model, call)
     if name == "load_state_dict":
         sources = graph.operands(run, [call.get(0, "state_dict") or NONE]) or [graph.constant(run, call.site)]
-        leaves = leaves_of(run, model)
-        writes.write(run, leaves, sources, CutKind.STATE_WRITE, "load_state_dict", call.site, keeps=False)
-        for leaf in run.trace.members(leaves):
-            leaf.restored = True
+        trainables = trainables_of(run, model)
+        writes.write(run, trainables, sources, CutKind.STATE_WRITE, "load_state_dict", call.site, keeps=False)
+        for trainable in run.trace.members(trainables):
+            trainable.restored = True
         return Unknown()
     named: list[Named]
     if name.endswith("parameters"):
         recurse = not is_false(call.get(0 if name == "parameters" else 1, "recurse"))
         named, exact = parameters(run, model, recurse=recurse)
-    elif name.endswith("buffers") or type(model) is not Instance:
+    elif name.endswith("buffers") or not isinstance(model, Instance):
         part = Unknown() if name.endswith("buffers") or type(model) is not Unknown else opaque.part(model, "*")
         named, exact = [(None, part)], False
     else:
         named = submodules(run, model, recurse=name.endswith("modules"))[name.endswith("children") :]
-        exact = all(key is not None and type(child) is Instance for key, child in named)
+        exact = all(key is not None and isinstance(child, Instance) for key, child in named)
     items = [value for _, value in named]
     if name.startswith("named_"):
-        keys = [Unknown() if key is None else Const(key) for key, _ in named]
+        keys = [Unknown() if key is None else Constant(key) for key, _ in named]
         items = [Sequence("tuple", pair, True, run.clock) for pair in zip(keys, items, strict=True)]
     return containers.iterator(run, tuple(items), exact, call.site)
 
 
-def _state_dict(run: Run, model: Value, call: Call) -> Value:
+def _state_dict(run: Run, model: Value, call: Arguments) -> Value:
     state = Dictionary(run.tick())
-    state.open, state.state_of = True, model
+    state.open, state.origin = True, model
     keeps_graph = branches.truth(run, call.keywords.get("keep_vars", FALSE)) is not False
-    source = Tensor("gather", (), 0, 0, Kind.MAYBE, call.site, run.clock)
+    source = Tensor(Op.GATHER, (), 0, 0, Kind.MAYBE, call.site, run.clock)
     cut = run.new_cut(CutKind.STATE_READ, STATE_DICT, call.site, source, 0)
     for name, handle in parameters(run, model)[0]:
         node = graph.node_of(run, handle)
-        cut.leaves |= node.live
-        entry = Tensor("detached", (), 0, cut.bit, Kind.TENSOR, call.site, run.tick())
+        cut.trainables |= node.live
+        entry = Tensor(Op.DETACHED, (), 0, cut.bit, Kind.TENSOR, call.site, run.tick())
         entry.alias, entry.base = node.alias, node
         containers.put(run, state, ANY_KEY if name is None else name, handle if keeps_graph else entry)
     return state

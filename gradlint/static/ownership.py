@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from gradlint.static import contents, graph, modules
+from gradlint.static.python.values import Dictionary, Instance, Sequence, Union, Unknown, Value
 from gradlint.static.run import Run
 from gradlint.static.trace import Replacement
-from gradlint.static.values import OUTSIDE, Dictionary, Instance, Leaf, Sequence, Store, Tensor, Union, Unknown, Value
+from gradlint.static.values import OUTSIDE, Op, Store, Tensor, TrainableState
 
 
 def name(run: Run, value: Value, variable: str) -> None:
     """The outermost variable that something is assigned to names it."""
-    named: Instance | Leaf | None = None
+    named: Instance | TrainableState | None = None
     if type(value) is Tensor:
-        named = graph.single_leaf(run, value)
+        named = graph.single_trainable(run, value)
         if named is None:
             note_store(run, value, variable, None)
-    elif type(value) is Instance:
+    elif isinstance(value, Instance):
         named = value
     elif type(value) is Unknown:
         if value.root is None and not value.name:
@@ -28,14 +29,14 @@ def name(run: Run, value: Value, variable: str) -> None:
 
 def adopt(value: Value, owner: Instance, attribute: str, depth: int = 0) -> None:
     """The first object to keep something is its owner."""
-    if type(value) is Instance:
+    if isinstance(value, Instance):
         if value.owner is None and not _owns(value, owner):
             value.owner = (owner, attribute)
     elif type(value) is Tensor:
-        leaf = (value.now or value).leaf
-        if leaf is not None and not _is_kept(leaf):
-            leaf.owner = (owner, attribute)
-        for parent in value.parents if value.op == "either" and depth < 3 else ():
+        trainable = (value.now or value).trainable
+        if trainable is not None and not _is_kept(trainable):
+            trainable.owner = (owner, attribute)
+        for parent in value.parents if value.op == Op.EITHER and depth < 3 else ():
             adopt(parent, owner, attribute, depth + 1)
     elif type(value) is Unknown:
         if value.root is None and not value.name:
@@ -47,12 +48,12 @@ def adopt(value: Value, owner: Instance, attribute: str, depth: int = 0) -> None
             adopt(part, owner, attribute if type(value) is Union else f"{attribute}.*", depth + 1)
 
 
-def _is_kept(part: Instance | Leaf) -> bool:
+def _is_kept(part: Instance | TrainableState) -> bool:
     """The weight in `nn.Linear(2, 3).weight` is not kept by its layer."""
     if part.owner is None:
         return False
     owner = part.owner[0]
-    return type(part) is Instance or owner.cls is not None or bool(owner.name) or owner.owner is not None
+    return isinstance(part, Instance) or owner.cls is not None or bool(owner.name) or owner.owner is not None
 
 
 def _owns(instance: Instance, other: Instance) -> bool:
@@ -64,7 +65,7 @@ def _owns(instance: Instance, other: Instance) -> bool:
 def note_store(run: Run, value: Value, name: str, owner: Instance | None, depth: int = 0) -> None:
     if type(value) is Tensor:
         node = value.now or value
-        if node.live > OUTSIDE and node.op != "leaf":
+        if node.live > OUTSIDE and node.op != Op.TRAINABLE:
             site = run.frame.site
             in_init = owner is not None and run.building is owner
             store = Store(run.tick(), site, name, owner, in_init, len(run.stack))
@@ -92,5 +93,5 @@ def note_replacement(run: Run, old: Value, new: Value) -> None:
 
 def _trainables(run: Run, value: Value) -> int:
     if type(value) is Tensor:
-        return value.alias if (value.now or value).op == "leaf" else 0
-    return modules.leaves_of(run, value) if type(value) is Instance and value.is_module else 0
+        return value.alias if (value.now or value).op == Op.TRAINABLE else 0
+    return modules.trainables_of(run, value) if isinstance(value, Instance) and value.is_module else 0

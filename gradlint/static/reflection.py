@@ -5,28 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradlint.static import attributes, branches, conditions, opaque
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     MISSING,
     NONE,
-    OUTSIDE,
-    Call,
-    Class,
-    Const,
+    Arguments,
+    ClassValue,
+    Constant,
     External,
     Instance,
-    Kind,
     Sequence,
     Super,
-    Tensor,
     Unknown,
     Value,
     options,
     text_of,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import OUTSIDE, Kind, Op, Tensor
 
 
-def _getattr(run: Run, call: Call) -> Value:
+def _getattr(run: Run, call: Arguments) -> Value:
     holder, name, default = call.get(0) or NONE, text_of(call.get(1)), call.get(2)
     if name is None:
         return branches.join(run, [_any_attribute(run, option) for option in options(holder)])
@@ -40,60 +38,60 @@ def _getattr(run: Run, call: Call) -> Value:
 def _any_attribute(run: Run, holder: Value) -> Value:
     if type(holder) is Unknown:
         return opaque.part(holder, "*")
-    if type(holder) is Instance and holder.wild and None in holder.slots and len(holder.slots) < 3:
+    if isinstance(holder, Instance) and holder.has_unknown_names and None in holder.slots and len(holder.slots) < 3:
         return holder.slots[None]
     return Unknown(holds=opaque.reach(run, [holder]))
 
 
-def _setattr(run: Run, call: Call) -> Value:
+def _setattr(run: Run, call: Arguments) -> Value:
     attributes.assign(run, call.get(0) or NONE, text_of(call.get(1)), call.get(2) or NONE, call.site)
     return NONE
 
 
-def _delattr(run: Run, call: Call) -> Value:
+def _delattr(run: Run, call: Arguments) -> Value:
     holder, name = call.get(0), text_of(call.get(1))
-    if type(holder) is Instance and name is not None:
+    if isinstance(holder, Instance) and name is not None:
         run.store(holder, name, MISSING)
     return NONE
 
 
-def _hasattr(run: Run, call: Call) -> Value:
+def _hasattr(run: Run, call: Arguments) -> Value:
     return conditions.verdict(conditions.has_attribute(run, call.get(0) or NONE, text_of(call.get(1))))
 
 
-def _isinstance(run: Run, call: Call) -> Value:
+def _isinstance(run: Run, call: Arguments) -> Value:
     return conditions.verdict(conditions.is_instance(run, call.get(0) or NONE, call.get(1) or NONE))
 
 
-def _super(run: Run, call: Call) -> Value:
+def _super(run: Run, call: Arguments) -> Value:
     frame = run.frame
     after = call.get(0) or (frame.function.owner if frame.function else None)
     receiver = call.get(1) or frame.receiver
-    return Super(receiver, after) if receiver is not None and type(after) is Class else Unknown()
+    return Super(receiver, after) if receiver is not None and type(after) is ClassValue else Unknown()
 
 
-def _type(run: Run, call: Call) -> Value:
+def _type(run: Run, call: Arguments) -> Value:
     first = call.get(0)
-    if type(first) is Instance:
+    if isinstance(first, Instance):
         return first.cls or External(f"torch.nn.{first.layer}")
     if (
         type(first) is Tensor
         and first.kind is Kind.TENSOR
-        and first.op not in ("either", "leaf")
+        and first.op not in (Op.EITHER, Op.TRAINABLE)
         and first.live != OUTSIDE
     ):
         return External("torch.Tensor")
-    if type(first) is Const:
+    if type(first) is Constant:
         return External(f"builtins.{type(first.value).__name__}")
     return External(f"builtins.{first.kind}") if type(first) is Sequence and not first.fields else Unknown()
 
 
-def _id(run: Run, call: Call) -> Value:
+def _id(run: Run, call: Arguments) -> Value:
     first = call.get(0)
-    return Const(first.leaf.bit) if type(first) is Tensor and first.leaf is not None else Unknown()
+    return Constant(first.trainable.bit) if type(first) is Tensor and first.trainable is not None else Unknown()
 
 
-HANDLERS: dict[str, Callable[[Run, Call], Value]] = {
+HANDLERS: dict[str, Callable[[Run, Arguments], Value]] = {
     "bool": lambda run, call: conditions.verdict(branches.truth(run, call.get(0))),
     "delattr": _delattr,
     "getattr": _getattr,
@@ -102,7 +100,7 @@ HANDLERS: dict[str, Callable[[Run, Call], Value]] = {
     "isinstance": _isinstance,
     "object.__setattr__": _setattr,
     "setattr": _setattr,
-    "str": lambda run, call: Const(str(v.value)) if type(v := call.get(0)) is Const else Unknown(),
+    "str": lambda run, call: Constant(str(v.value)) if type(v := call.get(0)) is Constant else Unknown(),
     "super": _super,
     "type": _type,
     "vars": lambda run, call: Unknown(holds=opaque.reach(run, call.args)),

@@ -8,27 +8,23 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.source import ir
 from gradlint.source.project import LoweredFile, Project
-from gradlint.static.trace import Path, Trace
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     MISSING,
-    Call,
-    Cut,
-    Function,
+    Arguments,
+    FunctionValue,
+    GuardTest,
     Instance,
     Iteration,
-    Kind,
-    Leaf,
     Mutable,
     Scope,
     Site,
-    Tensor,
     Value,
 )
+from gradlint.static.trace import Path, Trace
+from gradlint.static.values import CutEvent, Kind, Op, Tensor, TrainableState
 
 Changes = dict[tuple[Mutable, object], Value]
 
@@ -57,7 +53,7 @@ class Suspended(Exception):
 @dataclass(slots=True, eq=False)
 class Frame:
     scope: Scope
-    function: Function | None = None
+    function: FunctionValue | None = None
     receiver: Value | None = None
     statement: ir.Spanned = field(default_factory=lambda: ir.Spanned(0, 0))
     results: list[Value] = field(default_factory=list)
@@ -79,14 +75,14 @@ class Frame:
 
 
 @dataclass(eq=False)
-class Region:
+class NoGradRegion:
     """A stretch without gradient. Its cuts are blamed on the statements of the frame that opened it."""
 
     site: Site
     frame: Frame
     kind: CutKind = CutKind.NO_GRAD
     how: str = "no_grad"
-    cut: Cut | None = None
+    cut: CutEvent | None = None
 
 
 class Run:
@@ -104,10 +100,11 @@ class Run:
         self.scopes: dict[str, Scope] = {}
         self.fruitless: set[ir.Function] = set()  # what took long, and had nothing to do with training
         self.memos: dict[object, Value] = {}
-        self.region: Region | None = None
+        self.region: NoGradRegion | None = None
         self.journal: Changes = {}  # the old content of the slots that this branch has changed
         self.entered: list[Changes] = []  # the same for each manager on an ExitStack
         self.path: Path = ()
+        self.guards: tuple[GuardTest, ...] = ()
         self.assumed: dict[Value, bool] = {}
         self.loops: tuple[Iteration, ...] = ()
         self.standing_in = False  # one call stands for any number of them, as the callers are unseen
@@ -122,8 +119,8 @@ class Run:
         self.last_step = 0
         self.last_unseen = 0
         self.inexact: set[int] = set()  # the loops, by their start, whose items were not known one by one
-        self.gradient_hooks: list[tuple[Call, list[Value]]] = []
-        self.blank = Tensor("constant", (), 0, 0, Kind.MAYBE, None, 0)
+        self.gradient_hooks: list[tuple[Arguments, list[Value]]] = []
+        self.blank = Tensor(Op.CONSTANT, (), 0, 0, Kind.MAYBE, None, 0)
 
     def tick(self) -> int:
         self.clock += 1
@@ -131,13 +128,20 @@ class Run:
 
     @property
     def in_training_loop(self) -> bool:
-        sinks = self.trace.sinks
-        return bool(sinks and self.loops and sinks[-1].loops) and sinks[-1].loops[0][0] == self.loops[0][0]
+        passes = self.trace.passes
+        return bool(passes and self.loops and passes[-1].loops) and passes[-1].loops[0][0] == self.loops[0][0]
 
-    def set_gradient(self, leaves: int) -> None:
+    def set_gradient(self, trainables: int) -> None:
         """The code fills `.grad` by itself."""
-        self.trace.set_by_hand |= leaves
+        self.trace.set_by_hand |= trainables
         self.last_unseen = self.tick()
+
+    def escape(self, trainables: int, reason: str = "unseen-code", message: str = "", site: Site | None = None) -> None:
+        """Leave some trainables out of every verdict, since code that is not followed may train them."""
+        self.trace.escaped |= trainables
+        if trainables > 1:
+            message = message or "a model is handed to code that cannot be seen"
+            self.trace.add_gap(reason, message, site or self.frame.site, trainables & ~1)
 
     def spend(self, fuel: int) -> None:
         self.fuel -= fuel
@@ -180,20 +184,23 @@ class Run:
         """Whether what happens now to something of that age may also not happen."""
         return bool(self.path) and born < self.path[-1]
 
-    def new_leaf(self, kind: Literal["layer", "parameter", "bare", "phantom"], site: Site | None) -> Leaf:
-        leaves = self.trace.leaves
-        bit = 2 << len(leaves)
-        tensor = Tensor("leaf", (), bit, 0, Kind.TENSOR, site, self.tick())
+    def new_trainable(self, kind: Literal["layer", "parameter", "bare", "unseen"], site: Site | None) -> TrainableState:
+        trainables = self.trace.trainables
+        bit = 2 << len(trainables)
+        tensor = Tensor(Op.TRAINABLE, (), bit, 0, Kind.TENSOR, site, self.tick())
         tensor.alias = bit
-        leaf = Leaf(bit, kind, site, tensor.born, tensor, in_init=self.building is not None, in_forward=self.calling)
-        leaf.loops, leaf.call_began = self.loops, self.call_began
-        tensor.leaf = leaf
-        leaves.append(leaf)
-        return leaf
+        trainable = TrainableState(
+            bit, kind, site, tensor.born, tensor, in_init=self.building is not None, in_forward=self.calling
+        )
+        trainable.loops, trainable.call_began = self.loops, self.call_began
+        tensor.trainable = trainable
+        trainables.append(trainable)
+        return trainable
 
-    def new_cut(self, kind: CutKind, how: str, site: Site, source: Tensor, leaves: int) -> Cut:
+    def new_cut(self, kind: CutKind, how: str, site: Site, source: Tensor, trainables: int) -> CutEvent:
         cuts = self.trace.cuts
-        cuts.append(Cut(4 << len(cuts), kind, how, site, leaves, source, self.frame.site, self.tick()))
+        cuts.append(CutEvent(4 << len(cuts), kind, how, site, trainables, source, self.frame.site, self.tick()))
         cuts[-1].in_init = self.building is not None and self.building.is_module and not self.training
         cuts[-1].in_forward = self.calling is not None
+        cuts[-1].guards = self.guards
         return cuts[-1]

@@ -7,11 +7,10 @@ import builtins
 from gradlint.source import ir
 from gradlint.source.project import LoweredFile
 from gradlint.static import branches, classes, statements
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     CONTENT,
     MISSING,
-    Const,
+    Constant,
     Deferred,
     Dictionary,
     External,
@@ -23,6 +22,7 @@ from gradlint.static.values import (
     Value,
     is_none,
 )
+from gradlint.static.run import Run
 
 _BUILTINS = {name: External(f"builtins.{name}") for name in dir(builtins) if not name.startswith("_")}
 _MOST_STARS = 12  # modules that are searched for one name
@@ -69,7 +69,7 @@ def module_scope(run: Run, file: LoweredFile) -> Scope:
     if file.path not in run.scopes:
         scope = run.scopes[file.path] = Scope(file, None, 0)
         scope.lazy = True
-        scope.slots["__name__"] = Const("<imported>")
+        scope.slots["__name__"] = Constant("<imported>")
         scope.stars = tuple(each for each in file.bindings.get("*", ()) if type(each) is ir.Import)
     return run.scopes[file.path]
 

@@ -19,24 +19,23 @@ from gradlint.static import (
     ownership,
     scopes,
 )
-from gradlint.static.run import Exit, OutOfFuel, Region, Run
-from gradlint.static.trace import Dropped
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     MISSING,
-    OUTSIDE,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     Context,
     Deferred,
     Dictionary,
-    GradMode,
+    GuardTest,
     Instance,
     Sequence,
-    Tensor,
     Unknown,
     Value,
     options,
 )
+from gradlint.static.run import Exit, NoGradRegion, OutOfFuel, Run
+from gradlint.static.trace import DroppedResult
+from gradlint.static.values import OUTSIDE, GradMode, Op, Tensor
 
 
 def execute(run: Run, block: ir.Block) -> Exit:
@@ -54,7 +53,7 @@ def execute(run: Run, block: ir.Block) -> Exit:
 
 def assign(run: Run, target: ir.Expr, value: Value) -> None:
     if type(target) is ir.Name:
-        if type(value) is not Const:
+        if type(value) is not Constant:
             ownership.name(run, value, target.name)
         scopes.assign(run, target.name, value)
     elif type(target) is ir.Attribute:
@@ -73,7 +72,7 @@ def assign(run: Run, target: ir.Expr, value: Value) -> None:
 
 def _is_lost(run: Run, node: ir.Expr, holder: Value) -> bool:
     """`model.state_dict()[key] = value`. With `+=` the tensor is changed in place, and the model with it."""
-    is_fresh = type(holder) is Dictionary and holder.state_of is not None and holder.born > run.frame.began
+    is_fresh = type(holder) is Dictionary and holder.origin is not None and holder.born > run.frame.began
     named = type(node) is ir.Call and type(node.callee) is ir.Attribute and node.callee.name == "state_dict"
     return is_fresh and named and type(run.frame.statement) is ir.Assign
 
@@ -97,12 +96,12 @@ def _unpack(run: Run, targets: tuple[ir.Expr, ...], value: Value) -> None:
 
 def _assign(run: Run, statement: ir.Assign) -> None:
     value = expressions.evaluate(run, statement.value)
-    if run.widening and type(value) is Const and type(statement.value) is ir.Binary:
+    if run.widening and type(value) is Constant and type(statement.value) is ir.Binary:
         value = Unknown() if _counts(statement) else value
     frame, first = run.frame, statement.targets[0]
-    if type(value) is Tensor and value.grade and type(first) is ir.Name:
+    if type(value) is Tensor and value.stage and type(first) is ir.Name:
         old = frame.scope.slots.get(first.name)
-        if type(old) is Tensor and old.grade and not old.read and frame.losses.get(first.name) is frame.block:
+        if type(old) is Tensor and old.stage and not old.read and frame.losses.get(first.name) is frame.block:
             ownership.note_unread(run, old)
         frame.losses[first.name] = frame.block
     for target in statement.targets:
@@ -123,22 +122,22 @@ def _update(run: Run, statement: ir.Update) -> None:
     old = expressions.evaluate(run, statement.target)
     new = operators.update(run, statement.operator, old, expressions.evaluate(run, statement.value), run.frame.site)
     # A loop that stands for any number of iterations leaves a counter at any value.
-    assign(run, statement.target, Unknown() if type(new) is Const and (run.widening or run.standing_in) else new)
+    assign(run, statement.target, Unknown() if type(new) is Constant and (run.widening or run.standing_in) else new)
 
 
 def _evaluate(run: Run, statement: ir.Evaluate) -> None:
     node = statement.value
     value = expressions.call(run, node, True) if type(node) is ir.Call else expressions.evaluate(run, node)
-    is_sum = type(value) is Tensor and value.op in ("add", "sub") and value.site == run.frame.site
+    is_sum = type(value) is Tensor and value.op in (Op.ADD, Op.SUB) and value.site == run.frame.site
     if is_sum and type(value) is Tensor and value.live > OUTSIDE and (run.loops or run.stack):
-        run.trace.dropped.append(Dropped(value, run.frame.site, None))
+        run.trace.dropped.append(DroppedResult(value, run.frame.site, None))
 
 
 def _return(run: Run, statement: ir.Return) -> Exit:
     frame = run.frame
     value = expressions.evaluate(run, statement.value)
     if frame.function is not None and (frame.function.memoised or frame.function.style == "cached"):
-        owner = frame.receiver if type(frame.receiver) is Instance else None
+        owner = frame.receiver if isinstance(frame.receiver, Instance) else None
         ownership.note_store(run, value, frame.function.node.name, owner)
     frame.results.append(value)
     if len(run.stack) == 1:
@@ -151,7 +150,7 @@ def _delete(run: Run, statement: ir.Delete) -> None:
     for each in target.items if type(target) is ir.Display else (target,):
         if type(each) is ir.Subscript:
             containers.delete_item(run, expressions.evaluate(run, each.value), expressions.evaluate(run, each.index))
-        elif type(each) is ir.Attribute and type(holder := expressions.evaluate(run, each.value)) is Instance:
+        elif type(each) is ir.Attribute and isinstance(holder := expressions.evaluate(run, each.value), Instance):
             run.store(holder, each.name, MISSING)
 
 
@@ -170,12 +169,24 @@ def _if(run: Run, statement: ir.If) -> Exit:
             failed = {**failed, value: False}
     else:
         arms.append((statement.otherwise, failed))
+    guards = run.guards
+
+    def guarded(block: ir.Block) -> Exit:
+        for test, body in statement.arms:
+            run.guards += (GuardTest(run.frame.scope.file, test, statement, body is block, len(arms) == 1),)
+            if body is block:
+                break
+        try:
+            return execute(run, block)
+        finally:
+            run.guards = guards
+
     if len(arms) == 1:
-        return execute(run, arms[0][0])
+        return guarded(arms[0][0])
 
     def arm(choice: tuple[ir.Block, dict[Value, bool]]) -> Exit:
         run.assumed = {**outer, **choice[1]}
-        return execute(run, choice[0])
+        return guarded(choice[0])
 
     try:
         # An arm that only raises tells nothing about what follows.
@@ -198,7 +209,7 @@ def _with(run: Run, statement: ir.With) -> Exit:
     def body(given: Value) -> None:
         inner, run.frame = run.frame, frame
         if run.region is not None and run.region is not outer:
-            run.region = Region(site, frame)
+            run.region = NoGradRegion(site, frame)
         try:
             if statement.target is not None:
                 assign(run, statement.target, given)
@@ -210,12 +221,12 @@ def _with(run: Run, statement: ir.With) -> Exit:
         modes = [option for option in options(manager) if type(option) is GradMode]
         if modes:
             off = len(modes) == len(options(manager)) and not any(mode.enabled for mode in modes)
-            run.region = (outer or Region(site, frame)) if off else None
+            run.region = (outer or NoGradRegion(site, frame)) if off else None
         if type(manager) is Context:
             calls.run_function(run, manager.function, manager.call, body)
-        elif type(manager) is Instance and (enter := classes.bound_member(run, manager, "__enter__")) is not None:
-            body(calls.call(run, enter, Call([], {}, site)))
-            calls.method(run, manager, "__exit__", Call([], {}, site))
+        elif isinstance(manager, Instance) and (enter := classes.bound_member(run, manager, "__enter__")) is not None:
+            body(calls.call(run, enter, Arguments([], {}, site)))
+            calls.method(run, manager, "__exit__", Arguments([], {}, site))
         if not endings:
             body(manager)
     finally:

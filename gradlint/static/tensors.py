@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.facts import OPERATIONS, TORCH
 from gradlint.static import graph, opaque, training, writes
-from gradlint.static.run import Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     FALSE,
-    FROM_GRAD,
     NONE,
-    OUTSIDE,
     TRUE,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     External,
-    Kind,
     Method,
     Sequence,
     Site,
-    Tensor,
     Unknown,
     Value,
     text_of,
 )
+from gradlint.static.run import Run
+from gradlint.static.values import FROM_GRAD, OUTSIDE, Kind, Op, Stage, Tensor
 
-_OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "@": "matmul"}
+_OPERATORS = {"+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "/": Op.DIV, "@": Op.MATMUL}
 _NAMED_OPERATORS = {"add": "+", "sub": "-", "subtract": "-", "mul": "*", "multiply": "*", "div": "/", "divide": "/"}
 _PRODUCTS = frozenset({"addmm", "bmm", "conv1d", "conv2d", "conv3d", "einsum", "linear", "matmul", "mm", "mv"})
+_GROUPS = {
+    "linear": Op.LINEAR,
+    "sums": Op.SUM,
+    "reductions": Op.REDUCTION,
+    "saves_result": Op.SAVES_RESULT,
+    "saves_operands": Op.SAVES_OPERANDS,
+}
 _NO_EFFECT = frozenset({"record_stream", "retain_grad", "share_memory_"})
 _DEFAULT_PLACES = frozenset({"cpu", "float", "float32", "FloatTensor"})
 _OTHER_TYPES = frozenset({"bfloat16", "double", "float16", "float64", "half", "DoubleTensor", "HalfTensor"})
@@ -40,35 +42,35 @@ def binary(run: Run, operator: str, left: Value, right: Value, site: Site) -> Te
     first, second = graph.node_of(run, left), graph.node_of(run, right)
     if operator in ("*", "/", "**"):
         # What multiplies a whole loss is its weight.
-        if type(left) is Unknown and second.grade and first.live <= OUTSIDE:
+        if type(left) is Unknown and second.stage and first.live <= OUTSIDE:
             first = run.blank
-        elif type(right) is Unknown and first.grade and second.live <= OUTSIDE:
+        elif type(right) is Unknown and first.stage and second.live <= OUTSIDE:
             second = run.blank
     kinds = {node.kind for node, value in ((first, left), (second, right)) if type(value) is Tensor}
     if Kind.TENSOR in kinds or Kind.MAYBE in kinds or first.live or second.live:
         kind = Kind.TENSOR
     else:
         kind = Kind.ARRAY if Kind.ARRAY in kinds else Kind.NUMBER
-    result = graph.derive(run, _OPERATORS.get(operator, "op"), [first, second], site, kind)
+    result = graph.derive(run, _OPERATORS.get(operator, Op.OTHER), [first, second], site, kind)
     return graph.cut(run, CutKind.DISCRETE, operator, result, site) if operator == "//" else result
 
 
 def compare(run: Run, operator: str, left: Value, right: Value, site: Site) -> Tensor:
-    both = graph.derive(run, "op", graph.operands(run, (left, right)), site)
-    both.grade = 0
+    both = graph.derive(run, Op.OTHER, graph.operands(run, (left, right)), site)
+    both.stage = Stage.ELEMENTS
     return graph.cut(run, CutKind.DISCRETE, f"the comparison `{operator}`", both, site)
 
 
 def index(run: Run, handle: Tensor, key: Value, site: Site) -> Tensor:
     node = handle.now or handle
     if node.kind is Kind.MAYBE:
-        return graph.derive(run, "part", [node], site, Kind.MAYBE)
+        return graph.derive(run, Op.PART, [node], site, Kind.MAYBE)
     keys = key.items.values if type(key) is Sequence and key.kind == "tuple" else (key,)
-    if all(type(each) in (Const, Unknown) for each in keys):
-        return graph.view(run, "view", handle, site)
+    if all(type(each) in (Constant, Unknown) for each in keys):
+        return graph.view(run, Op.VIEW, handle, site)
     # Gradient does not reach an index, whatever is believed about it.
     chosen = [each for each in graph.operands(run, keys) if not each.live]
-    return graph.derive(run, "op", [node, *chosen], site, node.kind)
+    return graph.derive(run, Op.OTHER, [node, *chosen], site, node.kind)
 
 
 def attribute(run: Run, handle: Tensor, name: str, site: Site) -> Value:
@@ -77,45 +79,45 @@ def attribute(run: Run, handle: Tensor, name: str, site: Site) -> Value:
     if name == "data" and (node.kind is not Kind.MAYBE or _is_no_record(node)):
         return detach(run, ".data", handle, site)
     if name == "grad":
-        for leaf in run.trace.members(node.alias):
-            leaf.wanted = True
-        if node.op != "leaf" and node.live > OUTSIDE:
+        for trainable in run.trace.members(node.alias):
+            trainable.wanted = True
+        if node.op != Op.TRAINABLE and node.live > OUTSIDE:
             run.trace.asked.append(node)
-        return Tensor("grad", (node,), 0, FROM_GRAD, Kind.TENSOR, site, run.tick())
+        return Tensor(Op.GRAD, (node,), 0, FROM_GRAD, Kind.TENSOR, site, run.tick())
     if name == "requires_grad":
-        if not node.live and node.op in ("no_grad", "detached"):
+        if not node.live and node.op in (Op.NO_GRAD, Op.DETACHED):
             return FALSE
-        leaf_or_none = graph.single_leaf(run, handle)
-        if leaf_or_none is None or leaf_or_none.doubtful or leaf_or_none.kind == "phantom":
+        leaf_or_none = graph.single_trainable(run, handle)
+        if leaf_or_none is None or leaf_or_none.may_be_frozen or leaf_or_none.kind == "unseen":
             return Unknown()
         return TRUE if leaf_or_none.requires_grad else FALSE
     if group == "descriptions":
         return Unknown()
     if name in ("T", "mT", "H", "mH"):
-        return graph.view(run, "transpose", handle, site)
+        return graph.view(run, Op.TRANSPOSE, handle, site)
     if node.kind is Kind.TENSOR and (group or name in ("backward", "detach")):
         return Method(handle, name)
-    return graph.derive(run, "part", [node], site, Kind.TENSOR if node.kind is Kind.DISTRIBUTION else Kind.MAYBE)
+    return graph.derive(run, Op.PART, [node], site, Kind.TENSOR if node.kind is Kind.DISTRIBUTION else Kind.MAYBE)
 
 
 def _is_no_record(node: Tensor) -> bool:
     """What a model returns is a tensor if it has `.data`, unless it is a packed sequence."""
     nodes = [node]
     for _ in range(4):
-        if any(each.op in ("packed", "gather") for each in nodes):
+        if any(each.op in (Op.PACKED, Op.GATHER) for each in nodes):
             return False
         nodes = [parent for each in nodes for parent in each.parents][:16]
-    return node.op != "input" and node.live > OUTSIDE
+    return node.op != Op.INPUT and node.live > OUTSIDE
 
 
 def detach(run: Run, how: str, handle: Tensor, site: Site) -> Tensor:
     node = handle.now or handle
     result = graph.cut(run, CutKind.DETACH, how, node, site, Kind.TENSOR if node.kind is Kind.MAYBE else node.kind)
-    result.op, result.alias, result.base = "detached", handle.alias, handle.base or handle
+    result.op, result.alias, result.base = Op.DETACHED, handle.alias, handle.base or handle
     return result
 
 
-def method(run: Run, handle: Tensor, name: str, call: Call) -> Value:
+def method(run: Run, handle: Tensor, name: str, call: Arguments) -> Value:
     node = handle.now or handle
     if node.kind is Kind.DISTRIBUTION:
         return _distribution_method(run, node, name, call)
@@ -143,18 +145,18 @@ def method(run: Run, handle: Tensor, name: str, call: Call) -> Value:
     return result
 
 
-def _distribution_method(run: Run, node: Tensor, name: str, call: Call) -> Tensor:
+def _distribution_method(run: Run, node: Tensor, name: str, call: Arguments) -> Tensor:
     if name in ("sample", "sample_n"):
-        if node.op == "reparameterised":
+        if node.op == Op.REPARAMETERISED:
             return graph.cut(run, CutKind.SAMPLE, "sample()", node, call.site)
         return graph.cut(run, CutKind.DISCRETE, "drawing a sample", node, call.site)
     if name == "log_prob":
         run.trace.scored |= graph.node_of(run, call.get(0, "value") or NONE).cuts
     kind = Kind.DISTRIBUTION if name == "expand" else Kind.TENSOR
-    return graph.derive(run, "op", [node, *graph.operands(run, call.values)], call.site, kind)
+    return graph.derive(run, Op.OTHER, [node, *graph.operands(run, call.values)], call.site, kind)
 
 
-def operation(run: Run, name: str, call: Call) -> Value:
+def operation(run: Run, name: str, call: Arguments) -> Value:
     """`torch.name(x, ...)` or `x.name(...)`."""
     site = call.site
     first = call.get(0, "input", "data", "tensors") or NONE
@@ -163,7 +165,7 @@ def operation(run: Run, name: str, call: Call) -> Value:
         return Unknown()
     if group == "factories":
         placed = "device" in call.keywords or "like" in name or "new" in name or call.loose
-        return _made(run, Tensor("placed" if placed else "constant", (), 0, 0, Kind.TENSOR, site, run.tick()), call)
+        return _made(run, Tensor(Op.PLACED if placed else Op.CONSTANT, (), 0, 0, Kind.TENSOR, site, run.tick()), call)
     if group in ("rewraps", "list_rewraps"):
         return _rewrap(run, name, call.shifted(1) if name == "new_tensor" else call)
     if name.endswith("_") and not name.endswith("__"):
@@ -173,13 +175,13 @@ def operation(run: Run, name: str, call: Call) -> Value:
     if name in _NAMED_OPERATORS and len(call.args) == 2 and not call.keywords:
         return binary(run, _NAMED_OPERATORS[name], first, call.args[1], site)
     if group == "views":
-        return graph.view(run, "view", _handle(run, first), site)
+        return graph.view(run, Op.VIEW, _handle(run, first), site)
     if group == "transposes":
-        return graph.view(run, "transpose", _handle(run, first), site)
-    if name == "contiguous" and graph.single_leaf(run, first) is not None:
+        return graph.view(run, Op.TRANSPOSE, _handle(run, first), site)
+    if name == "contiguous" and graph.single_trainable(run, first) is not None:
         return first
-    if group == "reshapes" and graph.node_of(run, first).op != "transpose":
-        return graph.view(run, "view", _handle(run, first), site)
+    if group == "reshapes" and graph.node_of(run, first).op != Op.TRANSPOSE:
+        return graph.view(run, Op.VIEW, _handle(run, first), site)
     if group == "moves":
         return _move(run, name, _handle(run, first), call)
     if group == "to_python":
@@ -191,7 +193,7 @@ def _handle(run: Run, value: Value) -> Tensor:
     return value if type(value) is Tensor else graph.node_of(run, value)
 
 
-def _compute(run: Run, name: str, group: str | None, call: Call) -> Value:
+def _compute(run: Run, name: str, group: str | None, call: Arguments) -> Value:
     site = call.site
     if group in ("splits", "linear", "sums", "reductions", "reshapes"):
         nodes = graph.operands(run, [call.get(0, "input", "tensors") or NONE])
@@ -201,14 +203,14 @@ def _compute(run: Run, name: str, group: str | None, call: Call) -> Value:
         nodes = graph.operands(run, call.values)
     if group == "losses" or name.endswith("_loss"):
         return loss(run, nodes, site)
-    op = "matmul" if name in _PRODUCTS else "clone" if name == "clone" else group or "op"
+    op = Op.MATMUL if name in _PRODUCTS else Op.CLONE if name == "clone" else _GROUPS.get(group or "", Op.OTHER)
     result = graph.derive(run, op, nodes, site)
     if group == "non_differentiable":
-        result.grade = 0
+        result.stage = Stage.ELEMENTS
         return graph.cut(run, CutKind.DISCRETE, f"`{name}`", result, site)
     if group in ("sums", "reductions") or (group == "ranked" and len(call.values) == 1 and name != "sort"):
-        result.grade = max(1, max((node.grade for node in nodes), default=0))
-    elif group == "ranked" and (name not in ("max", "min") or "dim" in call.keywords or type(call.get(1)) is Const):
+        result.stage = max(Stage.REDUCED, max((node.stage for node in nodes), default=Stage.ELEMENTS))
+    elif group == "ranked" and (name not in ("max", "min") or "dim" in call.keywords or type(call.get(1)) is Constant):
         indices = graph.cut(run, CutKind.DISCRETE, f"the indices of `{name}`", result, site)
         pair = Sequence("tuple", (result, indices), True, run.clock)
         pair.fields = ("values", "indices")
@@ -221,62 +223,62 @@ def _compute(run: Run, name: str, group: str | None, call: Call) -> Value:
 
 
 def loss(run: Run, nodes: list[Tensor], site: Site) -> Tensor:
-    result = graph.derive(run, "loss", nodes, site)
-    result.grade = 2
+    result = graph.derive(run, Op.LOSS, nodes, site)
+    result.stage = Stage.LOSS
     if result.live > OUTSIDE:
         run.trace.losses.append(result)
     return result
 
 
-def _places(call: Call) -> list[str | None]:
+def _places(call: Arguments) -> list[str | None]:
     """The devices and dtypes that a call names; None for one that is not known."""
     values = [*call.args[1:], *(call.keywords[key] for key in ("device", "dtype") if key in call.keywords)]
     return [value.path.rpartition(".")[2] if type(value) is External else text_of(value) for value in values]
 
 
-def _move(run: Run, name: str, handle: Tensor, call: Call) -> Tensor:
+def _move(run: Run, name: str, handle: Tensor, call: Arguments) -> Tensor:
     places = _places(call) if name in ("to", "type", "type_as") else [name]
     node = handle.now or handle
     if any(place in _INTEGER_TYPES for place in places):
         return graph.cut(run, CutKind.DISCRETE, "a cast to an integer type", node, call.site)
-    if node.op == "leaf":
-        placed = all(leaf.placed for leaf in run.trace.members(node.alias))
+    if node.op == Op.TRAINABLE:
+        placed = all(trainable.placed for trainable in run.trace.members(node.alias))
         if placed or all(place in _DEFAULT_PLACES for place in places):
             return handle
-    return graph.view(run, "cast" if any(place in _OTHER_TYPES for place in places) else "move", handle, call.site)
+    return graph.view(run, Op.CAST if any(place in _OTHER_TYPES for place in places) else Op.MOVE, handle, call.site)
 
 
-def _made(run: Run, tensor: Tensor, call: Call) -> Tensor:
+def _made(run: Run, tensor: Tensor, call: Arguments) -> Tensor:
     if "requires_grad" in call.keywords:
         writes.set_requires_grad(run, tensor, call.keywords["requires_grad"], call.site)
     return tensor
 
 
-def _literal(run: Run, data: Value, call: Call) -> Tensor:
+def _literal(run: Run, data: Value, call: Arguments) -> Tensor:
     """`torch.Tensor(3, 4)` is empty, and `torch.Tensor(array)` has the values that it was given."""
-    given = type(data) is Tensor or (type(data) is not Const and len(call.args) == 1)
-    return Tensor("literal" if given else "constant", (), 0, 0, Kind.TENSOR, call.site, run.tick())
+    given = type(data) is Tensor or (type(data) is not Constant and len(call.args) == 1)
+    return Tensor(Op.LITERAL if given else Op.CONSTANT, (), 0, 0, Kind.TENSOR, call.site, run.tick())
 
 
-def _rewrap(run: Run, name: str, call: Call) -> Tensor:
+def _rewrap(run: Run, name: str, call: Arguments) -> Tensor:
     data = call.get(0, "data") or NONE
     source = graph.node_of(run, data)
     items = data.items.values if type(data) is Sequence else ()
     if name in TORCH["list_rewraps"] and type(data) is not Sequence:
         return (
-            graph.derive(run, "move", [source], call.site) if source.live or source.cuts else _literal(run, data, call)
+            graph.derive(run, Op.MOVE, [source], call.site) if source.live or source.cuts else _literal(run, data, call)
         )
     # Shapes and settings are often of unknown origin. Only a known tensor is known to have a history.
-    known = [node for node in graph.operands(run, (data,)) if node.kind is not Kind.MAYBE or node.op == "either"]
+    known = [node for node in graph.operands(run, (data,)) if node.kind is not Kind.MAYBE or node.op == Op.EITHER]
     if len(known) != 1 or known[0] is not source:
-        grade = max((node.grade for node in known), default=0)
-        cuts, source = source.cuts, graph.derive(run, "linear", known, call.site)
+        stage = max((node.stage for node in known), default=Stage.ELEMENTS)
+        cuts, source = source.cuts, graph.derive(run, Op.LINEAR, known, call.site)
         source.cuts |= cuts
-        source.grade = grade
+        source.stage = stage
     shown = name if name == "new_tensor" else f"torch.{name}"
     result = graph.cut(run, CutKind.NEW_TENSOR, f"{shown}([...])" if items else f"{shown}(...)", source, call.site)
     if result.cuts != source.cuts and items and all(type(i) is Tensor and i.kind is Kind.TENSOR for i in items):
         run.trace.cuts[-1].hints = frozenset({"all-tensors"})
     if not result.cuts:
-        result.op = "placed" if "device" in call.keywords else "constant" if type(data) is Const else "literal"
+        result.op = Op.PLACED if "device" in call.keywords else Op.CONSTANT if type(data) is Constant else Op.LITERAL
     return _made(run, result, call)

@@ -4,33 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.facts import OPERATIONS, TORCH
 from gradlint.static import attributes, branches, calls, containers, graph, modules, opaque, tensors, training, writes
-from gradlint.static.run import Region, Run
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     FALSE,
     NONE,
     TRUE,
+    Arguments,
     Bound,
-    Call,
-    Const,
+    Constant,
     Dictionary,
     External,
-    Function,
-    GradMode,
+    FunctionValue,
     Instance,
-    Kind,
     Sequence,
-    Tensor,
     Unknown,
     Value,
     is_true,
     options,
     text_of,
 )
+from gradlint.static.run import NoGradRegion, Run
+from gradlint.static.values import GradMode, Kind, ModuleValue, Op, Stage, Tensor
 
 # They give back the model or function that they are given, as far as gradient goes.
 _WRAPPERS = frozenset(
@@ -49,7 +45,7 @@ _NO_EFFECT = frozenset(
 _NEVER_IN_EAGER_MODE = frozenset({"is_scripting", "is_tracing", "is_compiling"})
 
 
-def call(run: Run, path: str, call: Call) -> Value:
+def call(run: Run, path: str, call: Arguments) -> Value:
     package, _, name = path.rpartition(".")
     first = call.get(0, "module", "model", "input", "tensor")
     if name in _SPECIAL:
@@ -79,27 +75,27 @@ def call(run: Run, path: str, call: Call) -> Value:
     if package.startswith("torch.distributed") and ".nn" not in package and name.startswith("all_gather"):
         return _all_gather(run, call)
     if name.startswith(("pack_", "pad_packed")):
-        return graph.derive(run, "packed", graph.operands(run, call.values), call.site, Kind.MAYBE)
+        return graph.derive(run, Op.PACKED, graph.operands(run, call.values), call.site, Kind.MAYBE)
     if name.startswith("_foreach_") and name.endswith("_") and first is not None:
         for target in containers.items(run, first, call.site).values:
             tensors.operation(run, name.removeprefix("_foreach_"), call.shifted(1, target))
         return NONE
     is_class = name[:1].isupper() and name not in OPERATIONS and not name.endswith("Tensor")
-    if is_class or any(type(value) in (Instance, Function, Bound) for value in call.values):
+    if is_class or any(type(value) in (Instance, ModuleValue, FunctionValue, Bound) for value in call.values):
         return opaque.call_function(run, name, call)
     if name.endswith("Tensor") and name not in OPERATIONS:
         return tensors.operation(run, "long", call)
     return tensors.operation(run, name, call)
 
 
-def _distribution(run: Run, name: str, call: Call) -> Value:
+def _distribution(run: Run, name: str, call: Arguments) -> Value:
     nodes = graph.operands(run, call.values)
-    inner = next((node.op for node in nodes if node.kind is Kind.DISTRIBUTION), "distribution")
-    op = "reparameterised" if name in TORCH["reparameterised"] else inner
+    inner = next((node.op for node in nodes if node.kind is Kind.DISTRIBUTION), Op.DISTRIBUTION)
+    op = Op.REPARAMETERISED if name in TORCH["reparameterised"] else inner
     return graph.derive(run, op, nodes, call.site, Kind.DISTRIBUTION)
 
 
-def _all_gather(run: Run, call: Call) -> Value:
+def _all_gather(run: Run, call: Arguments) -> Value:
     target = call.get(0, "tensor_list", "output_tensor") or NONE
     source = graph.node_of(run, call.get(1, "tensor", "input_tensor") or NONE)
     gathered = graph.cut(run, CutKind.DISCRETE, "dist.all_gather", source, call.site)
@@ -110,49 +106,51 @@ def _all_gather(run: Run, call: Call) -> Value:
     return NONE
 
 
-def _parameter(run: Run, call: Call) -> Value:
+def _parameter(run: Run, call: Arguments) -> Value:
     data, flag = call.get(0, "data") or NONE, call.get(1, "requires_grad") or (Unknown() if call.loose else TRUE)
     return writes.wrap(run, "parameter", "nn.Parameter(...)", data, flag, call.site)
 
 
-def _variable(run: Run, call: Call) -> Value:
+def _variable(run: Run, call: Arguments) -> Value:
     data, flag = call.get(0, "data") or NONE, call.get(1, "requires_grad") or FALSE
     return writes.wrap(run, "bare", "Variable(...)", data, flag, call.site)
 
 
-def _grad_mode(enabled: bool | None, inverted: bool = False) -> Callable[[Run, Call], Value]:
-    def make(run: Run, call: Call) -> Value:
+def _grad_mode(enabled: bool | None, inverted: bool = False) -> Callable[[Run, Arguments], Value]:
+    def make(run: Run, call: Arguments) -> Value:
         argument = call.get(0, "mode")
-        if type(argument) is Function:
+        if type(argument) is FunctionValue:
             return calls.with_grad_mode(argument, GradMode(bool(enabled), call.site))
         if argument is None:
             return GradMode(bool(enabled), call.site)
         flag = branches.truth(run, argument)
         mode = GradMode(flag is None or flag is not inverted, call.site)
         if enabled is None and call.discarded:
-            run.region = None if mode.enabled else Region(call.site, run.frame)
+            run.region = None if mode.enabled else NoGradRegion(call.site, run.frame)
         return mode
 
     return make
 
 
-def _backward(run: Run, call: Call) -> Value:
+def _backward(run: Run, call: Arguments) -> Value:
     for loss in graph.operands(run, [call.get(0, "tensors") or NONE]):
         training.backward(run, loss, call)
     return NONE
 
 
-def _grad(run: Run, call: Call) -> Value:
+def _grad(run: Run, call: Arguments) -> Value:
     first = call.get(0, "outputs", "func")
-    return opaque.call_function(run, "grad", call) if type(first) in (Function, Bound) else training.grad(run, call)
+    return (
+        opaque.call_function(run, "grad", call) if type(first) in (FunctionValue, Bound) else training.grad(run, call)
+    )
 
 
-def _to_vector(run: Run, call: Call) -> Value:
+def _to_vector(run: Run, call: Arguments) -> Value:
     given = containers.consume(run, call.get(0, "parameters") or NONE, call.site)
-    return graph.derive(run, "linear", graph.operands(run, given.values), call.site)
+    return graph.derive(run, Op.LINEAR, graph.operands(run, given.values), call.site)
 
 
-def _from_vector(run: Run, call: Call) -> Value:
+def _from_vector(run: Run, call: Arguments) -> Value:
     target = 0
     for node in graph.operands(run, containers.consume(run, call.get(1, "parameters") or NONE, call.site).values):
         target |= node.alias
@@ -161,35 +159,37 @@ def _from_vector(run: Run, call: Call) -> Value:
     return NONE
 
 
-def _clip(run: Run, call: Call) -> Value:
+def _clip(run: Run, call: Arguments) -> Value:
     containers.consume(run, call.get(0, "parameters") or NONE, call.site)
     return Unknown()
 
 
-def _functional_call(run: Run, call: Call) -> Value:
+def _functional_call(run: Run, call: Arguments) -> Value:
     model, given = call.get(0, "module") or Unknown(), call.get(2, "args")
     spread = given.items.values if type(given) is Sequence and given.kind == "tuple" else [given] if given else []
     keywords = call.get(3, "kwargs")
     named = keywords.slots if type(keywords) is Dictionary else {}
-    inner = Call(list(spread), {key: value for key, value in named.items() if isinstance(key, str)}, call.site)
+    inner = Arguments(list(spread), {key: value for key, value in named.items() if isinstance(key, str)}, call.site)
     # Which parameters are replaced is seldom known, so the model's own are left out of every verdict.
     for option in options(model):
-        run.trace.escaped |= modules.leaves_of(run, option)
+        run.escape(modules.trainables_of(run, option))
     result = calls.call(run, model, inner)
     nodes = graph.operands(run, (result, call.get(1, "parameter_and_buffer_dicts") or NONE))
-    combined = graph.derive(run, "op", nodes, call.site, Kind.TENSOR if type(result) is Tensor else Kind.MAYBE)
-    combined.grade = 0
+    combined = graph.derive(run, Op.OTHER, nodes, call.site, Kind.TENSOR if type(result) is Tensor else Kind.MAYBE)
+    combined.stage = Stage.ELEMENTS
     return combined
 
 
-def _checkpoint(run: Run, call: Call) -> Value:
+def _checkpoint(run: Run, call: Arguments) -> Value:
     function, inner = call.get(0, "function") or Unknown(), call.shifted(1)
     inner.keywords = {k: v for k, v in call.keywords.items() if k not in ("use_reentrant", "preserve_rng_state")}
     reentrant = is_true(call.keywords.get("use_reentrant", TRUE)) and not call.loose
-    known = all(type(value) is Const or (type(value) is Tensor and value.kind is Kind.TENSOR) for value in inner.args)
+    known = all(
+        type(value) is Constant or (type(value) is Tensor and value.kind is Kind.TENSOR) for value in inner.args
+    )
     if run.region or not reentrant or not known or any(node.live for node in graph.operands(run, inner.args)):
         return calls.call(run, function, inner)
-    run.region = region = Region(call.site, run.frame, CutKind.CHECKPOINT, "reentrant checkpointing")
+    run.region = region = NoGradRegion(call.site, run.frame, CutKind.CHECKPOINT, "reentrant checkpointing")
     try:
         return calls.call(run, function, inner)
     finally:
@@ -198,33 +198,33 @@ def _checkpoint(run: Run, call: Call) -> Value:
             region.cut.site = call.site
 
 
-def _checkpoint_sequential(run: Run, call: Call) -> Value:
+def _checkpoint_sequential(run: Run, call: Arguments) -> Value:
     """The last segment is run as it is. Where the cuts between the others fall makes no difference."""
     functions, segments = call.get(0, "functions") or Unknown(), call.get(1, "segments")
     layers, value = containers.items(run, functions, call.site), call.get(2, "input") or Unknown()
-    count = segments.value if type(segments) is Const else None
+    count = segments.value if type(segments) is Constant else None
     if not layers.exact or type(count) is not int or not 0 < count <= len(layers.values):
         return opaque.call_function(run, "", call)
     size, reentrant = len(layers.values) // count, {"use_reentrant": call.get(3, "use_reentrant") or TRUE}
     for index, layer in enumerate(layers.values):
         if index < size * (count - 1):
-            value = _checkpoint(run, Call([layer, value], reentrant, call.site, call.loose))
+            value = _checkpoint(run, Arguments([layer, value], reentrant, call.site, call.loose))
         else:
             value = calls.call(run, layer, call.having(value))
     return value
 
 
-def _from_numpy(run: Run, call: Call) -> Value:
-    return graph.derive(run, "literal", graph.operands(run, call.args[:1]), call.site)
+def _from_numpy(run: Run, call: Arguments) -> Value:
+    return graph.derive(run, Op.LITERAL, graph.operands(run, call.args[:1]), call.site)
 
 
-def _device(run: Run, call: Call) -> Value:
+def _device(run: Run, call: Arguments) -> Value:
     return call.args[0] if len(call.args) == 1 and text_of(call.args[0]) is not None else Unknown()
 
 
-def _parametrize(run: Run, call: Call) -> Value:
+def _parametrize(run: Run, call: Arguments) -> Value:
     module, name = call.get(0, "module"), text_of(call.get(1, "tensor_name"))
-    if type(module) is Instance and name is not None:
+    if isinstance(module, Instance) and name is not None:
         attributes.store(
             run, module, f"parametrizations.{name}", call.get(2, "parametrization") or Unknown(), call.site
         )
@@ -232,7 +232,7 @@ def _parametrize(run: Run, call: Call) -> Value:
     return opaque.call_function(run, "", call)
 
 
-_SPECIAL: dict[str, Callable[[Run, Call], Value]] = {
+_SPECIAL: dict[str, Callable[[Run, Arguments], Value]] = {
     "Parameter": _parameter,
     "Variable": _variable,
     "no_grad": _grad_mode(False),

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradlint.source import ir
-from gradlint.static.values import Cut, Instance, Iteration, Leaf, Optimizer, Site, Store, Tensor, Unknown
+from gradlint.static.python.values import Instance, Iteration, Site, Unknown
+from gradlint.static.values import CutEvent, ModuleValue, OptimizerValue, Store, Tensor, TrainableState
 
 # The undecided branches that an event lies in, outermost first, each as the time at which its arm began.
 Path = tuple[int, ...]
 
 
 @dataclass(eq=False)
-class Sink:
+class PassEvent:
     """Something is differentiated; or, unless `certain`, it is returned to a caller who may do so."""
 
     loss: Tensor
@@ -33,11 +34,11 @@ class Sink:
 
 
 @dataclass(eq=False)
-class Step:
+class StepEvent:
     """An optimizer's step or, without one, an update by hand."""
 
-    optimizer: Optimizer | None
-    leaves: int
+    optimizer: OptimizerValue | None
+    trainables: int
     site: Site
     time: int
     path: Path
@@ -46,38 +47,36 @@ class Step:
 
 
 @dataclass(eq=False)
-class Clear:
+class ClearEvent:
     """`zero_grad()`."""
 
-    leaves: int
+    trainables: int
     site: Site
     time: int
     path: Path
-    by: Optimizer | Unknown | None = None
+    by: OptimizerValue | Unknown | None = None
 
     @property
-    def optimizer(self) -> Optimizer | None:
+    def optimizer(self) -> OptimizerValue | None:
         return self.by.optimizer if isinstance(self.by, Unknown) else self.by
 
 
-Event = Sink | Step | Clear
+Event = PassEvent | StepEvent | ClearEvent
 
 
-class Kept(NamedTuple):
-    """A tensor that is not a leaf, put where a parameter belongs."""
+class NonLeafGiven(NamedTuple):
+    """A tensor that is not a leaf, given to an optimizer."""
 
     tensor: Tensor
-    name: str
-    owner: Instance | None  # None for an optimizer
     site: Site
 
 
-class Spent(NamedTuple):
+class SpentIterator(NamedTuple):
     """An iterator of parameters that was used up before an optimizer got it."""
 
-    leaves: int
+    trainables: int
     made: Site | None
-    optimizer: Optimizer
+    optimizer: OptimizerValue
 
 
 class Replacement(NamedTuple):
@@ -87,14 +86,14 @@ class Replacement(NamedTuple):
     time: int
 
 
-class Overwrite(NamedTuple):
+class OverwriteEvent(NamedTuple):
     old: Tensor
     site: Site
     time: int
     path: Path
 
 
-class Dropped(NamedTuple):
+class DroppedResult(NamedTuple):
     """A statement whose only result is thrown away."""
 
     tensor: Tensor
@@ -102,25 +101,34 @@ class Dropped(NamedTuple):
     function: str | None  # the autograd.Function, if it is one
 
 
+class Gap(NamedTuple):
+    """Something that was not followed."""
+
+    reason: str  # a slug, such as "unseen-code"
+    message: str  # a clause for the user
+    site: Site
+    trainables: int  # those that it may concern; none, if that is not known
+
+
 @dataclass(eq=False)
 class Trace:
     whole_program: bool  # it began at the top of a script, so that no caller is unseen
     complete: bool = True  # it was not cut short
-    leaves: list[Leaf] = field(default_factory=list)
-    cuts: list[Cut] = field(default_factory=list)
-    modules: list[Instance] = field(default_factory=list)
-    optimizers: list[Optimizer] = field(default_factory=list)
+    trainables: list[TrainableState] = field(default_factory=list)
+    cuts: list[CutEvent] = field(default_factory=list)
+    modules: list[ModuleValue] = field(default_factory=list)
+    optimizers: list[OptimizerValue] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    sinks: list[Sink] = field(default_factory=list)
+    passes: list[PassEvent] = field(default_factory=list)
     escaped: int = 0  # trainables that unseen code may train
     scored: int = 0  # the cuts whose results are given to `log_prob`
     set_by_hand: int = 0  # trainables whose `.grad` is assigned
     refilled: int = 0  # those written in place, after `__init__`, in a way that only a non-leaf allows
-    kept: list[Kept] = field(default_factory=list)
-    spent: list[Spent] = field(default_factory=list)
+    non_leaves: list[NonLeafGiven] = field(default_factory=list)
+    spent: list[SpentIterator] = field(default_factory=list)
     replacements: list[Replacement] = field(default_factory=list)
-    overwrites: list[Overwrite] = field(default_factory=list)
-    dropped: list[Dropped] = field(default_factory=list)
+    overwrites: list[OverwriteEvent] = field(default_factory=list)
+    dropped: list[DroppedResult] = field(default_factory=list)
     lost_writes: list[Site] = field(default_factory=list)  # `model.state_dict()[key] = value`
     losses: list[Tensor] = field(default_factory=list)  # results of loss functions
     asked: list[Tensor] = field(default_factory=list)  # tensors that are no leaves, but whose `.grad` is read
@@ -139,15 +147,28 @@ class Trace:
     subject: Instance | None = None  # the object under analysis, where there is no script
     exposed: int = 0  # trainables on which the results of the subject's other methods depend
 
+    gaps_by_place: dict[tuple[str, Site], Gap] = field(default_factory=dict)
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return list(self.gaps_by_place.values())
+
+    def add_gap(self, reason: str, message: str, site: Site, trainables: int = 0) -> None:
+        earlier = self.gaps_by_place.get((reason, site))
+        if earlier is None:
+            self.gaps_by_place[reason, site] = Gap(reason, message, site, trainables)
+        elif trainables & ~earlier.trainables:
+            self.gaps_by_place[reason, site] = earlier._replace(trainables=earlier.trainables | trainables)
+
     @property
     def size(self) -> int:
-        return len(self.leaves) + len(self.modules) + len(self.optimizers) + len(self.events) + len(self.cuts)
+        return len(self.trainables) + len(self.modules) + len(self.optimizers) + len(self.events) + len(self.cuts)
 
-    def members(self, mask: int) -> Iterator[Leaf]:
+    def members(self, mask: int) -> Iterator[TrainableState]:
         """The trainables in a set, oldest first."""
-        return (self.leaves[index - 1] for index in _indices(mask & ~1))
+        return (self.trainables[index - 1] for index in _indices(mask & ~1))
 
-    def cuts_in(self, mask: int) -> Iterator[Cut]:
+    def cuts_in(self, mask: int) -> Iterator[CutEvent]:
         return (self.cuts[index - 2] for index in _indices(mask & ~3))
 
 

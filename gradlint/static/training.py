@@ -4,36 +4,28 @@ from __future__ import annotations
 
 from functools import partial
 
-from gradlint.record.cut_kinds import (
-    REWRAPS,
-    CutKind,
-)
+from gradlint.record.cut_kinds import REWRAPS, CutKind
 from gradlint.static import attributes, branches, calls, containers, contents, graph, loops, modules, opaque
-from gradlint.static.run import Run
-from gradlint.static.trace import Clear, Kept, Sink, Spent, Step
-from gradlint.static.values import (
+from gradlint.static.python.values import (
     ANY_KEY,
-    FROM_GRAD,
-    MARKS,
     NONE,
-    OUTSIDE,
     SPENT,
-    Call,
-    Const,
+    Arguments,
+    Constant,
     Dictionary,
     Instance,
-    Kind,
     Method,
-    Optimizer,
     Sequence,
     Site,
-    Tensor,
     Union,
     Unknown,
     Value,
     is_none,
     is_true,
 )
+from gradlint.static.run import Run
+from gradlint.static.trace import ClearEvent, NonLeafGiven, PassEvent, SpentIterator, StepEvent
+from gradlint.static.values import FROM_GRAD, MARKS, OUTSIDE, Kind, Op, OptimizerValue, Stage, Tensor
 
 _MOST_HOOKS = 64
 _LIGHTNING_HOOKS = (
@@ -42,20 +34,20 @@ _LIGHTNING_HOOKS = (
 )  # fmt: skip
 
 
-def sink(run: Run, loss: Tensor, site: Site, *, certain: bool = True) -> Sink:
-    event = Sink(loss, site, run.tick(), run.path, run.loops, certain)
+def sink(run: Run, loss: Tensor, site: Site, *, certain: bool = True) -> PassEvent:
+    event = PassEvent(loss, site, run.tick(), run.path, run.loops, certain)
     run.trace.events.append(event)
-    run.trace.sinks.append(event)
+    run.trace.passes.append(event)
     run.training = True
     return event
 
 
-def backward(run: Run, loss: Tensor, call: Call) -> Value:
+def backward(run: Run, loss: Tensor, call: Arguments) -> Value:
     """`call` has the loss first."""
     if not is_none(gradient := call.get(1, "gradient", "grad_tensors")):
         # Not a scalar loss, so its parts are no terms.
-        loss = graph.derive(run, "op", [loss, *graph.operands(run, [gradient or NONE])], None)
-    for cut in run.trace.cuts_in(loss.cuts) if loss.leaf is not None else ():
+        loss = graph.derive(run, Op.OTHER, [loss, *graph.operands(run, [gradient or NONE])], None)
+    for cut in run.trace.cuts_in(loss.cuts) if loss.trainable is not None else ():
         if cut.kind in (*REWRAPS, CutKind.VARIABLE) and cut.site == loss.site:
             cut.forced = True
     event = sink(run, loss, call.site)
@@ -72,41 +64,41 @@ def _maybe(run: Run, flag: Value | None) -> bool:
 
 
 def _asked_for(run: Run, inputs: Value) -> int:
-    leaves = 0
+    trainables = 0
     for node in graph.operands(run, (inputs,)):
-        leaves |= node.live
-        for leaf in run.trace.members(node.alias):
-            leaf.wanted = True
-    return leaves
+        trainables |= node.live
+        for trainable in run.trace.members(node.alias):
+            trainable.wanted = True
+    return trainables
 
 
-def grad(run: Run, call: Call) -> Value:
+def grad(run: Run, call: Arguments) -> Value:
     """`torch.autograd.grad`."""
     outputs = graph.node_of(run, call.get(0, "outputs") or NONE)
-    if outputs.op == "gather" and len(outputs.parents) == 1:
+    if outputs.op == Op.GATHER and len(outputs.parents) == 1:
         outputs = outputs.parents[0]
     inputs = call.get(1, "inputs") or NONE
     creates = call.loose or _maybe(run, call.get(4, "create_graph"))
     weights = graph.operands(run, [call.get(2, "grad_outputs") or NONE])
-    result = graph.derive(run, "op", [outputs, *weights], call.site)
+    result = graph.derive(run, Op.OTHER, [outputs, *weights], call.site)
     event = sink(run, result if weights else outputs, call.site)
     event.inputs, event.accumulates = _asked_for(run, inputs), False
     event.retains = creates or _maybe(run, call.get(3, "retain_graph"))
-    result.grade = 0
+    result.stage = Stage.ELEMENTS
     if not creates:
         result = graph.cut(run, CutKind.GRADIENT, "autograd.grad without create_graph=True", result, call.site)
     result.cuts |= MARKS if is_true(call.get(4, "create_graph")) else FROM_GRAD
     return Sequence("tuple", (result,), type(inputs) is Tensor and inputs.kind is Kind.TENSOR, run.clock)
 
 
-def build(run: Run, label: str, params: Value, site: Site) -> Optimizer:
-    optimizer = Optimizer(site, run.tick(), label=label, loops=run.loops)
+def build(run: Run, label: str, params: Value, site: Site) -> OptimizerValue:
+    optimizer = OptimizerValue(site, run.tick(), label=label, loops=run.loops)
     run.trace.optimizers.append(optimizer)
     _give(run, optimizer, params, True, site)
     return optimizer
 
 
-def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site) -> None:
+def _give(run: Run, optimizer: OptimizerValue, value: Value, surely: bool, site: Site) -> None:
     match value:
         case Union():
             for option in value.options:
@@ -120,7 +112,7 @@ def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site
             for node in graph.operands(run, value.items.values):
                 lost |= node.live
             if lost > OUTSIDE:
-                run.trace.spent.append(Spent(lost, value.site, optimizer))
+                run.trace.spent.append(SpentIterator(lost, value.site, optimizer))
         case Sequence() if value.drawn_from is not None and value.items.exact and not value.items.values:
             _give(run, optimizer, value.drawn_from, surely, site)
         case Sequence() | Instance():
@@ -129,19 +121,19 @@ def _give(run: Run, optimizer: Optimizer, value: Value, surely: bool, site: Site
                 _give(run, optimizer, item, surely, site)
         case Tensor():
             _give_tensor(run, optimizer, value.now or value, surely, site)
-        case Unknown() if value.node is not None and value.node.leaf is not None:
+        case Unknown() if value.node is not None and value.node.trainable is not None:
             _give(run, optimizer, value.node, surely, site)
         case Unknown():
-            optimizer.holds |= graph.phantom(run, value).bit | (value.root or value).holds
-            graph.phantom(run, value).proven = True
+            optimizer.holds |= graph.unseen_model(run, value).bit | (value.root or value).holds
+            graph.unseen_model(run, value).proven = True
             optimizer.exact = False
 
 
-def _give_tensor(run: Run, optimizer: Optimizer, node: Tensor, surely: bool, site: Site) -> None:
-    if node.op == "leaf":
+def _give_tensor(run: Run, optimizer: OptimizerValue, node: Tensor, surely: bool, site: Site) -> None:
+    if node.op == Op.TRAINABLE:
         optimizer.holds |= node.alias
         optimizer.surely |= node.alias if surely else 0
-    elif node.op == "either":
+    elif node.op == Op.EITHER:
         for parent in node.parents:
             if parent is not run.blank:
                 _give_tensor(run, optimizer, parent, False, site)
@@ -150,10 +142,10 @@ def _give_tensor(run: Run, optimizer: Optimizer, node: Tensor, surely: bool, sit
         if node.kind is Kind.MAYBE:
             optimizer.exact = False
         elif node.live > OUTSIDE:
-            run.trace.kept.append(Kept(node, "", None, site))
+            run.trace.non_leaves.append(NonLeafGiven(node, site))
 
 
-def optimizer_method(run: Run, optimizer: Optimizer, name: str, call: Call) -> Value:
+def optimizer_method(run: Run, optimizer: OptimizerValue, name: str, call: Arguments) -> Value:
     if name == "step":
         closure = call.get(0, "closure")
         result = NONE if closure is None or is_none(closure) else calls.call(run, closure, call.having())
@@ -172,49 +164,51 @@ def optimizer_method(run: Run, optimizer: Optimizer, name: str, call: Call) -> V
     return Unknown()
 
 
-def optimizer_attribute(run: Run, optimizer: Optimizer, name: str) -> Value:
+def optimizer_attribute(run: Run, optimizer: OptimizerValue, name: str) -> Value:
     """Through `param_groups` the code reaches the parameters, and may change which they are."""
     if name != "param_groups":
         return Method(optimizer, name) if name in ("step", "zero_grad") else Unknown()
     group = Dictionary(run.clock)
     group.open = True
-    group.state_of = optimizer
+    group.origin = optimizer
     held = graph.current(run, optimizer.holds)
     group.slots["params"] = Sequence("list", (graph.either(run, [*held, run.blank]),), False, run.clock)
     return Sequence("list", (group,), False, run.clock)
 
 
-def step(run: Run, optimizer: Optimizer, site: Site) -> None:
+def step(run: Run, optimizer: OptimizerValue, site: Site) -> None:
     run.last_step = run.tick()
     running = {each.loop_began for each in run.loops}
     of_many = any(each.loop_began in run.inexact and each.loop_began not in running for each in optimizer.loops)
-    run.trace.events.append(Step(optimizer, optimizer.holds, site, run.last_step, run.path, run.last_unseen, of_many))
+    run.trace.events.append(
+        StepEvent(optimizer, optimizer.holds, site, run.last_step, run.path, run.last_unseen, of_many)
+    )
     for hook in optimizer.hooks:
-        opaque.callbacks(run, Call([hook], {}, site), [])
+        opaque.callbacks(run, Arguments([hook], {}, site), [])
 
 
-def unknown_step(run: Run, unknown: Unknown, call: Call) -> Value:
+def unknown_step(run: Run, unknown: Unknown, call: Arguments) -> Value:
     """`step()` on something unknown: an optimizer from a library or a caller, or else a scheduler."""
     if unknown.optimizer is None:
         given = (unknown.root or unknown).holds
-        unknown.optimizer = Optimizer(None, run.clock, given, exact=False, escaped=True)
+        unknown.optimizer = OptimizerValue(None, run.clock, given, exact=False, escaped=True)
         run.trace.optimizers.append(unknown.optimizer)
     return optimizer_method(run, unknown.optimizer, "step", call)
 
 
-def updated_by_hand(run: Run, leaves: int, site: Site) -> None:
+def updated_by_hand(run: Run, trainables: int, site: Site) -> None:
     run.last_step = run.tick()
-    run.trace.events.append(Step(None, leaves, site, run.last_step, run.path))
+    run.trace.events.append(StepEvent(None, trainables, site, run.last_step, run.path))
 
 
-def clear(run: Run, leaves: int, site: Site, by: Optimizer | Unknown | None = None) -> None:
+def clear(run: Run, trainables: int, site: Site, by: OptimizerValue | Unknown | None = None) -> None:
     if type(by) is Unknown:
         by.cleared = True
-    run.trace.events.append(Clear(leaves, site, run.tick(), run.path, by))
+    run.trace.events.append(ClearEvent(trainables, site, run.tick(), run.path, by))
 
 
-def optimizers_in(run: Run, value: Value, depth: int = 0) -> list[Optimizer]:
-    if isinstance(value, Optimizer):
+def optimizers_in(run: Run, value: Value, depth: int = 0) -> list[OptimizerValue]:
+    if isinstance(value, OptimizerValue):
         return [value]
     return [found for part in contents.parts(value) if depth < 3 for found in optimizers_in(run, part, depth + 1)]
 
@@ -237,7 +231,7 @@ def fit(run: Run, model: Instance, site: Site) -> None:
     method = modules.find_method(run, model, "training_step")
     names = [parameter.name for parameter in calls.parameters_of(method)]
     phased = "optimizer_idx" in names and bool(optimizers)
-    unknown = Optimizer(None, run.clock, modules.leaves_of(run, model), exact=False, escaped=True)
+    unknown = OptimizerValue(None, run.clock, modules.trainables_of(run, model), exact=False, escaped=True)
     phases = [[each] for each in optimizers] if phased else [optimizers or [unknown]]
 
     automatic = "automatic_optimization" not in model.slots or is_true(model.slots["automatic_optimization"])
@@ -245,15 +239,15 @@ def fit(run: Run, model: Instance, site: Site) -> None:
     def iteration() -> None:
         hook("on_train_batch_start")
         for number, stepping in enumerate(phases):
-            before = len(run.trace.sinks)
+            before = len(run.trace.passes)
             for optimizer in stepping:
                 clear(run, optimizer.holds, site)
             arguments = calls.unknown_arguments(method, site, [], 0)
             if phased and names.index("optimizer_idx") < len(arguments.args):
-                arguments.args[names.index("optimizer_idx")] = Const(number)
+                arguments.args[names.index("optimizer_idx")] = Constant(number)
             with run.in_call_of(model):
                 result = calls.call(run, method or NONE, arguments)
-            if automatic and not any(event.accumulates for event in run.trace.sinks[before:]):
+            if automatic and not any(event.accumulates for event in run.trace.passes[before:]):
                 returned_loss(run, result, run.last_return or calls.site_of(method) or site)
             for optimizer in stepping:
                 step(run, optimizer, site)
@@ -278,4 +272,4 @@ def returned_loss(run: Run, result: Value, site: Site) -> None:
         sink(run, result.now or result, site).retains = True
     else:
         for node in graph.operands(run, (result,)):
-            run.trace.escaped |= node.live
+            run.escape(node.live)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import cast
 
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.finding import Hint
 from gradlint.static.checks import names
 from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, union
-from gradlint.static.trace import Sink
-from gradlint.static.values import DEEPCOPY, STATE_DICT, Cut, Kind, Site, Tensor
+from gradlint.static.python.values import Site
+from gradlint.static.trace import PassEvent
+from gradlint.static.values import DEEPCOPY, STATE_DICT, CutEvent, Kind, Op, Tensor
 
 WRITES = ("GRD101", "GRD102", "GRD103", "GRD104")
 ON_PURPOSE = ("GRD304", "GRD305")  # what people write when they mean to stop gradient
@@ -37,36 +39,36 @@ _HELP = {
 }
 
 
-def first_cut(evidence: Evidence, node: Tensor, leaves: int, sink: Sink) -> Cut | None:
+def first_cut(evidence: Evidence, node: Tensor, trainables: int, sink: PassEvent) -> CutEvent | None:
     """The cut between a node and some trainables. Of several, that of the first operand: a prediction, not a target."""
     every = list(evidence.trace.cuts_in(node.cuts))
-    cuts = [cut for cut in every if cut.leaves & leaves and not _feeds_a_target(cut, every)]
+    cuts = [cut for cut in every if cut.trainables & trainables and not _feeds_a_target(cut, every)]
     # A sample whose `log_prob` is taken trains through that.
     cuts = [cut for cut in cuts if not (cut.source.kind is Kind.DISTRIBUTION and cut.bit & evidence.trace.scored)]
     # A copy may have an optimizer of its own, unless all of them are in sight.
     trained_elsewhere = evidence.trace.escaped | evidence.held if evidence.sees_all_optimizers else -1
-    cuts = [cut for cut in cuts if cut.how != DEEPCOPY or not cut.target & trained_elsewhere]
+    cuts = [cut for cut in cuts if cut.kind is not CutKind.DEEP_COPY or not cut.target & trained_elsewhere]
     since = sink.loops[-1].began if sink.loops else 0
 
-    def rank(cut: Cut) -> tuple[bool, ...]:
+    def rank(cut: CutEvent) -> tuple[bool, ...]:
         # A copy of a model is harmless until something is written into it.
-        return not cut.proven, cut.in_init, cut.how == DEEPCOPY, cut.time < since
+        return not cut.proven, cut.in_init, cut.kind is CutKind.DEEP_COPY, cut.time < since
 
     best = min(map(rank, cuts), default=())
     wanted = union(cut.bit for cut in cuts if rank(cut) == best)
     # A cut further up, which a live path goes round, is not to blame.
-    while parent := next((each for each in node.parents if each.cuts & wanted and not each.live & leaves), None):
+    while parent := next((each for each in node.parents if each.cuts & wanted and not each.live & trainables), None):
         node = parent
     own = node.cuts & wanted & ~union(parent.cuts for parent in node.parents)
     return max(evidence.trace.cuts_in(own or node.cuts & wanted), key=_directness, default=None)
 
 
-def _directness(cut: Cut) -> tuple[bool, int]:
+def _directness(cut: CutEvent) -> tuple[bool, int]:
     """Of the cuts that a written weight carries, the first write."""
     return (True, -cut.time) if cut.rule in WRITES else (False, cut.time)
 
 
-def _with_its_region(cut: Cut) -> Site:
+def _with_its_region(cut: CutEvent) -> Site:
     """From the `no_grad` to the statement, where they are close: either one is the place to edit."""
     site, region = cut.site, cut.region
     if region is None or region.file is not site.file or region.start > site.start:
@@ -75,20 +77,22 @@ def _with_its_region(cut: Cut) -> Site:
     return Site(site.file, region.start, site.end) if close else site
 
 
-def _feeds_a_target(write: Cut, cuts: list[Cut]) -> bool:
+def _feeds_a_target(write: CutEvent, cuts: list[CutEvent]) -> bool:
     """Whether it fills a model that is then used without gradient on purpose, as a moving average is."""
     later = [cut for cut in cuts if cut.time > write.time] if write.target else []
-    return any(cut.rule in ON_PURPOSE and cut.leaves & write.target for cut in later)
+    return any(cut.rule in ON_PURPOSE and cut.trainables & write.target for cut in later)
 
 
-def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor | None = None) -> Diagnosis:
+def blame(evidence: Evidence, cut: CutEvent, victims: int, sink: PassEvent, term: Tensor | None = None) -> Diagnosis:
     """The victims get no gradient at all or, with a `term`, none from that."""
     trace = evidence.trace
     who = names.phrase(trace, victims)
     reason = _REASONS[cut.rule].format(cut.how)
     related: list[tuple[str, Site | None]] = evidence.origins(victims)
     if cut.rule != "GRD305":
-        computed = (each for each in (cut.source, *cut.source.parents) if each.live & victims and each.op != "leaf")
+        computed = (
+            each for each in (cut.source, *cut.source.parents) if each.live & victims and each.op != Op.TRAINABLE
+        )
         sources = (each.site for each in computed if each.site is not None and not _inside(each.site, cut.statement))
         related.append((f"depends on {who}", next(sources, None)))
     site = _with_its_region(cut)
@@ -120,9 +124,9 @@ def blame(evidence: Evidence, cut: Cut, victims: int, sink: Sink, term: Tensor |
     )
 
 
-def _new_leaves(evidence: Evidence, cut: Cut) -> int:
+def _new_leaves(evidence: Evidence, cut: CutEvent) -> int:
     made_here = union(each.bit for each in evidence.trace.cuts if each.site == cut.site)
-    return evidence.where(lambda leaf: leaf.tensor.cuts & made_here)
+    return evidence.where(lambda trainable: trainable.tensor.cuts & made_here)
 
 
 def _inside(inner: Site, outer: Site) -> bool:

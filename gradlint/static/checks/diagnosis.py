@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from gradlint.record.catalog import rules
 from gradlint.record.finding import Finding, Hint, Location, Related, Severity
 from gradlint.static.checks import names
+from gradlint.static.python.values import Site
 from gradlint.static.trace import Trace
-from gradlint.static.values import Site
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from gradlint.record.finding import Hint
 from gradlint.static.checks import names
 from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, union
-from gradlint.static.values import OUTSIDE
+from gradlint.static.values import OUTSIDE, Stage
 
 
 def discarded_results(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -17,7 +17,7 @@ def discarded_results(evidence: Evidence) -> Iterator[Diagnosis]:
         victims = tensor.live & ~OUTSIDE
         if function is not None:
             message = f"the result of `{function}.apply` is dropped, so its backward never runs"
-        elif tensor.grade and any(sink.time > tensor.born and sink.feeds & victims for sink in evidence.sinks):
+        elif tensor.stage and any(sink.time > tensor.born and sink.feeds & victims for sink in evidence.passes):
             message = "this sum is dropped, so the term that it adds never reaches the loss"
         else:
             continue
@@ -34,7 +34,7 @@ def lost_writes(evidence: Evidence) -> Iterator[Diagnosis]:
 
 def forgotten_terms(evidence: Evidence) -> Iterator[Diagnosis]:
     """Nothing at all is done with a loss, and its model has no other."""
-    logged = union(cut.leaves for cut in evidence.trace.cuts if cut.source.grade == 2)
+    logged = union(cut.trainables for cut in evidence.trace.cuts if cut.source.stage is Stage.LOSS)
     return _left_out(evidence, ~logged)
 
 

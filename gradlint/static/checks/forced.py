@@ -11,12 +11,12 @@ from gradlint.static.checks.evidence import Evidence
 
 def forced_requires_grad(evidence: Evidence) -> Iterator[Diagnosis]:
     for sink in evidence.backwards:
-        leaf = sink.loss.leaf
-        if leaf is None or not leaf.was_loss or leaf.wanted or leaf.bit & evidence.held:
+        trainable = sink.loss.trainable
+        if trainable is None or not trainable.was_loss or trainable.wanted or trainable.bit & evidence.held:
             continue
         victims = evidence.held & evidence.applied(sink) & ~evidence.fed
-        if victims and leaf.site is not None:
+        if victims and trainable.site is not None:
             who = names.phrase(evidence.trace, victims, "gets", "get")
             message = f"{who} no gradient: the loss has no history, and requires_grad only hides that"
             related = [("reaches nothing but the loss itself", sink.site)]
-            yield Diagnosis("GRD309", leaf.site, message, "this makes the loss a leaf", victims, related)
+            yield Diagnosis("GRD309", trainable.site, message, "this makes the loss a leaf", victims, related)

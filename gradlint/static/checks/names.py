@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from gradlint.static.python.values import Instance
 from gradlint.static.trace import Trace
-from gradlint.static.values import Instance, Leaf
+from gradlint.static.values import TrainableState
 
 _MOST = 3
 
@@ -22,18 +23,22 @@ def _below(owner: Instance, attribute: str) -> str:
     return ".".join(part for part in (of_instance(owner), *attribute.split(".")) if not part.startswith("<"))
 
 
-def of_leaf(leaf: Leaf) -> str:
-    if leaf.kind == "phantom":
-        return f"{leaf.name}.*" if leaf.name else ""
-    return leaf.name or ("" if leaf.owner is None else _below(*leaf.owner))
+def of_leaf(trainable: TrainableState) -> str:
+    if trainable.kind == "unseen":
+        return f"{trainable.name}.*" if trainable.name else ""
+    return trainable.name or ("" if trainable.owner is None else _below(*trainable.owner))
 
 
-def of_leaves(trace: Trace, leaves: int) -> list[str]:
+def of_leaves(trace: Trace, trainables: int) -> list[str]:
     """A few names. Many parameters of one module go under its name."""
-    members = list(trace.members(leaves))
-    members = [leaf for leaf in members if leaf.proven] or members
+    members = list(trace.members(trainables))
+    members = [trainable for trainable in members if trainable.proven] or members
     full = list(dict.fromkeys(name for name in map(of_leaf, members) if name))
-    others = {of_leaf(leaf) for leaf in trace.leaves if not leaf.bit & leaves and leaf.kind != "phantom"} - set(full)
+    others = {
+        of_leaf(trainable)
+        for trainable in trace.trainables
+        if not trainable.bit & trainables and trainable.kind != "unseen"
+    } - set(full)
     return list(dict.fromkeys(_widest(name, full, others) for name in full))
 
 
@@ -47,9 +52,9 @@ def _widest(name: str, victims: list[str], others: set[str]) -> str:
     return name
 
 
-def phrase(trace: Trace, leaves: int, singular: str = "", plural: str = "") -> str:
+def phrase(trace: Trace, trainables: int, singular: str = "", plural: str = "") -> str:
     """The names in a sentence, and the verb that goes with them."""
-    found = [f"`{name}`" for name in of_leaves(trace, leaves)] or ["the model"]
+    found = [f"`{name}`" for name in of_leaves(trace, trainables)] or ["the model"]
     if len(found) > _MOST:
         found[_MOST - 1 :] = [f"{len(found) - _MOST + 1} more"]
     text = found[0] if len(found) == 1 else f"{', '.join(found[:-1])} and {found[-1]}"

@@ -8,27 +8,27 @@ from itertools import islice
 from gradlint.static.checks import names
 from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, ancestors, union, within
-from gradlint.static.trace import Sink
-from gradlint.static.values import OUTSIDE, Tensor
+from gradlint.static.trace import PassEvent
+from gradlint.static.values import OUTSIDE, Op, Tensor
 
-_PRODUCTS = ("layer", "matmul", "mul")
+_PRODUCTS = (Op.LAYER, Op.MATMUL, Op.MUL)
 
 
-def _graph(sink: Sink) -> Iterator[Tensor]:
+def _graph(sink: PassEvent) -> Iterator[Tensor]:
     """The nodes that a backward pass is sure to visit."""
     wanted = ~OUTSIDE if sink.inputs is None else sink.inputs & ~OUTSIDE
-    return ancestors(sink.loss, lambda node: node.live & wanted and node.op not in ("either", "unknown"))
+    return ancestors(sink.loss, lambda node: node.live & wanted and node.op not in (Op.EITHER, Op.UNSEEN))
 
 
 def _saved(node: Tensor) -> list[Tensor]:
     """A product keeps each factor for the gradient of the others."""
-    if node.op == "saves_operands":
+    if node.op == Op.SAVES_OPERANDS:
         return list(node.parents[:1])
     if node.op not in _PRODUCTS:
         return []
-    if node.op == "layer":
-        inputs = [each for each in node.parents if each.op != "leaf"]
-        weights = [each for each in node.parents if each.op == "leaf"]
+    if node.op == Op.LAYER:
+        inputs = [each for each in node.parents if each.op != Op.TRAINABLE]
+        weights = [each for each in node.parents if each.op == Op.TRAINABLE]
         return (inputs if any(w.live for w in weights) else []) + (weights[:1] * any(i.live > OUTSIDE for i in inputs))
     factors = node.parents[:2]
     return [each for each in factors if any(other.live > OUTSIDE for other in factors if other is not each)]
@@ -39,7 +39,7 @@ def stepped_too_early(evidence: Evidence) -> Iterator[Diagnosis]:
         yield from islice(_early_steps(evidence, sink), 1)
 
 
-def _early_steps(evidence: Evidence, sink: Sink) -> Iterator[Diagnosis]:
+def _early_steps(evidence: Evidence, sink: PassEvent) -> Iterator[Diagnosis]:
     since = sink.loops[-1].began if sink.loops else 0
     for step in evidence.steps:
         together = within(sink.path, step.path) or within(step.path, sink.path)
@@ -61,7 +61,7 @@ def written_in_place(evidence: Evidence) -> Iterator[Diagnosis]:
     written = {overwrite.old: overwrite for overwrite in reversed(evidence.trace.overwrites)}
     for sink in evidence.backwards if written else ():
         for node in _graph(sink):
-            for needed in [node] if node.op == "saves_result" else _saved(node):
+            for needed in [node] if node.op == Op.SAVES_RESULT else _saved(node):
                 write = written.get(needed)
                 if write is not None and node.born < write.time < sink.time and within(sink.path, write.path):
                     message = "this changes a tensor in place, and the backward pass needs its old values"

@@ -9,7 +9,8 @@ from gradlint.static import contents
 from gradlint.static.checks import names
 from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, union
-from gradlint.static.values import Dictionary, Instance, Sequence, Tensor, Value, options
+from gradlint.static.python.values import Dictionary, Instance, Sequence, Value, options
+from gradlint.static.values import Tensor
 
 
 def unregistered(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -17,13 +18,17 @@ def unregistered(evidence: Evidence) -> Iterator[Diagnosis]:
     if not trace.complete or (evidence.backwards and not evidence.held):
         return
     used = evidence.filled & ~evidence.held & ~evidence.excused & ~evidence.wanted
-    lost = used & evidence.where(lambda leaf: leaf.in_init and not leaf.copied and not leaf.restored)
+    lost = used & evidence.where(
+        lambda trainable: trainable.in_init and not trainable.copied and not trainable.restored
+    )
     for module in trace.modules if lost else ():
         if module.cls is None or any("parameters" in cls.statements for cls in module.cls.lineage):
             continue
         for name, site in module.stored_at.items():
             for value in options(module.slots.get(name) or module):
-                own = union(leaf.bit for leaf in trace.members(_hidden(value) & lost) if leaf.born > module.born)
+                own = union(
+                    trainable.bit for trainable in trace.members(_hidden(value) & lost) if trainable.born > module.born
+                )
                 if own and (victims := own & ~_registered(evidence)):
                     what, help, hints = _advice(value)
                     who = names.phrase(trace, victims, "never trains", "never train")
@@ -34,8 +39,8 @@ def unregistered(evidence: Evidence) -> Iterator[Diagnosis]:
 
 def _hidden(value: Value) -> int:
     if type(value) is Tensor:
-        leaf = (value.now or value).leaf
-        return leaf.bit if leaf is not None and leaf.kind == "bare" else 0
+        trainable = (value.now or value).trainable
+        return trainable.bit if trainable is not None and trainable.kind == "bare" else 0
     return contents.trainables_in(value) if isinstance(value, Sequence | Dictionary) else 0
 
 
@@ -52,8 +57,10 @@ def _advice(value: Value) -> tuple[str, str, frozenset[Hint]]:
     kind = value.kind if type(value) is Sequence else "dict"
     suffix = "Dict" if kind == "dict" else "List"
     items = [option for part in contents.parts(value) for option in options(part)]
-    if all(type(item) is Instance and item.is_module for item in items):
+    if all(isinstance(item, Instance) and item.is_module for item in items):
         return f"a plain {kind}", f"use nn.Module{suffix}", frozenset({"all-modules"})
-    if all(type(item) is Tensor and item.leaf is not None and item.leaf.kind == "parameter" for item in items):
+    if all(
+        type(item) is Tensor and item.trainable is not None and item.trainable.kind == "parameter" for item in items
+    ):
         return f"a plain {kind}", f"use nn.Parameter{suffix}", frozenset({"all-parameters"})
     return f"a plain {kind}", "", frozenset()
