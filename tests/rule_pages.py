@@ -18,7 +18,7 @@ GROUPS = {
 INTRODUCTION = """\
 # Rules
 
-<!-- Generated from rules/index.toml by `python tests/rule_pages.py`. -->
+<!-- Generated from the pages in rules/ by `python tests/rule_pages.py`. -->
 
 A rule names a cause, and `gradlint check` and `gradlint probe` report under the same rules. Each has a page with a
 broken and a fixed training script, which `gradlint explain GRD102` prints.

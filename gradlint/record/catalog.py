@@ -1,9 +1,9 @@
-"""The rules and their pages, read from the `rules` folder."""
+"""The rules. Each is a page, `rules/<name>.md`, that starts with its code, summary and help as TOML between `+++`."""
 
 from __future__ import annotations
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -19,17 +19,19 @@ class Rule:
     name: str
     summary: str
     help: str  # what to write instead, where a finding has nothing more specific to say
-
-    @property
-    def page(self) -> str:
-        return (RULES_FOLDER / f"{self.name}.md").read_text(encoding="utf-8")
+    page: str = field(repr=False)  # Markdown, without the front matter
 
 
 @cache
 def rules() -> dict[str, Rule]:
     """Every rule by its code, in order."""
-    index = tomllib.loads((RULES_FOLDER / "index.toml").read_text(encoding="utf-8"))
-    return {code: Rule(code, **entry) for code, entry in index.items()}
+    found = sorted(map(_read, RULES_FOLDER.glob("*.md")), key=lambda rule: rule.code)
+    return {rule.code: rule for rule in found}
+
+
+def _read(path: Path) -> Rule:
+    _, front_matter, page = path.read_text(encoding="utf-8").split("+++\n", 2)
+    return Rule(name=path.stem, page=page.lstrip("\n"), **tomllib.loads(front_matter))
 
 
 def find_rule(code_or_name: str) -> Rule | None:

@@ -9,7 +9,7 @@ HEADINGS = ["What it finds", "Why it matters", "Broken", "Fixed", "When it is in
 ROOT = OVERVIEW.parents[1]
 
 
-def test_index_pages_and_docs_list_the_same_rules():
+def test_pages_and_docs_list_the_same_rules():
     names = [rule.name for rule in rules().values()]
     assert list(rules()) == sorted(rules())
     assert sorted(page.stem for page in RULES_FOLDER.glob("*.md")) == sorted(names)
@@ -22,7 +22,7 @@ def test_the_overview_is_current():
     assert OVERVIEW.read_text() == overview(), "run `python tests/rule_pages.py`"
 
 
-def test_every_code_that_the_source_reports_is_in_the_index_and_the_other_way_round():
+def test_every_code_that_the_source_reports_has_a_page_and_the_other_way_round():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "gradlint").rglob("*.py"))
     source += "".join(path.read_text(encoding="utf-8") for path in RULES_FOLDER.glob("models/*.toml"))
     assert set(re.findall(r'"(GRD\d{3})"', source)) == set(rules())
