@@ -193,7 +193,7 @@ class Watcher:
         observation, failure = None, None
         try:
             if self.observer is not None:
-                observation = self.observer.observation(error, complete=complete).to_json()
+                observation = self.observer.observation(error, complete=complete)
         except Exception as fault:
             failure = _bug(fault)
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""

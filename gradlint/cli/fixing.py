@@ -12,6 +12,7 @@ from gradlint.cli.output import Output, emit
 from gradlint.cli.streams import complain, is_terminal, tell, wants_color, write
 from gradlint.fixes import FileFix, FixError, plan
 from gradlint.record.finding import Report
+from gradlint.report.skipped import fuel_warnings
 from gradlint.report.style import Style, to_terminal
 from gradlint.report.words import count
 
@@ -44,7 +45,7 @@ def apply_fixes(check: Check, stdin: Mapping[Path, bytes], output: Output) -> in
 def show_diff(check: Check, stdin: Mapping[Path, bytes], output: Output) -> int:
     """Prints what `--fix` would change. As in ruff, the status tells whether there is any, not what else is wrong."""
     report, fixes = _fixed_in_memory(check, stdin, output)
-    for warning in report.warnings:
+    for warning in (*report.warnings, *fuel_warnings(report)):
         complain("warning", warning)
     for fix in fixes.values():
         color = wants_color(sys.stdout, output.color)

@@ -63,6 +63,7 @@ _OPTIONS = (
         help="How to write the report.  [default: full]",
     ),
     click.option("-o", "--output-file", metavar="FILE", help="Write the report there instead of to standard output."),
+    click.option("--show-skipped", is_flag=True, help="List the code that was not followed, and the excused findings."),
     click.option("--baseline", metavar="FILE", help="Hide the findings that this file records."),
     click.option("--write-baseline", metavar="FILE", help="Record the findings in this file, and exit with 0."),
     click.option("-e", "--exit-zero", is_flag=True, help="Exit with 0 even if there are errors. Never hides a 2."),
@@ -98,6 +99,7 @@ def report_options(function: Callable[..., None]) -> Callable[..., None]:
             given.pop("exit_zero"),
             given.pop("color"),
             given.pop("quiet"),
+            given.pop("show_skipped"),
         )
         if any(baseline and baseline.path == output.file for baseline in (output.baseline, written)):
             raise UsageError(f"--output-file: the report would overwrite the baseline {file}")

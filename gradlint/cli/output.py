@@ -11,6 +11,7 @@ from pathlib import Path
 from gradlint.cli.streams import complain, is_terminal, tell, wants_color, write
 from gradlint.record.finding import Report
 from gradlint.report import FOR_PEOPLE, render
+from gradlint.report.skipped import Showing, fuel_warnings
 from gradlint.report.words import count
 from gradlint.settings.baseline import Baseline
 from gradlint.settings.config import FILE_NAMES, Settings, UsageError
@@ -26,6 +27,7 @@ class Output:
     exit_zero: bool = False
     color: str = "auto"
     quiet: bool = False
+    show_skipped: bool = False
     to_stderr: bool = False  # when standard output is taken by fixed code
 
     @property
@@ -52,19 +54,37 @@ def emit(report: Report, output: Output) -> int:
     elif output.baseline:
         report = output.baseline.hide(report)
 
-    for_people = output.format in FOR_PEOPLE
-    shown = False
-    if output.file:
-        text = render(report, output.format, color=output.color == "always")
-        save(output.file, text)
-    elif report.findings or report.failure is not None or not (output.quiet and for_people):
-        stream = sys.stderr if output.to_stderr else sys.stdout
-        text = render(report, output.format, color=wants_color(stream, output.color))
-        write(stream, text if for_people else text.encode())
-        shown = for_people and (output.to_stderr or (is_terminal(sys.stdout) and is_terminal(sys.stderr)))
-    if report.failure is not None and not shown:
+    _write_report(report, output)
+    if output.file or output.format not in FOR_PEOPLE:
+        for warning in fuel_warnings(report):
+            complain("warning", warning)
+    if report.failure is not None and not _is_seen_with_errors(output):
         complain("error", report.failure)
     return 0 if output.exit_zero and report.exit_status == 1 else report.exit_status
+
+
+def _write_report(report: Report, output: Output) -> None:
+    showing: Showing = "listed" if output.show_skipped else "by-flag"
+    stream = sys.stderr if output.to_stderr else sys.stdout
+    if output.file:
+        save(output.file, render(report, output.format, color=output.color == "always", showing=showing))
+    elif output.format not in FOR_PEOPLE:
+        write(stream, render(report, output.format).encode())
+    elif not output.quiet or _has_news(report, output):
+        write(stream, render(report, output.format, color=wants_color(stream, output.color), showing=showing))
+
+
+def _has_news(report: Report, output: Output) -> bool:
+    """Whether `--quiet` prints the report all the same."""
+    skipped = report.skipped if output.show_skipped else report.out_of_fuel
+    return bool(report.findings or skipped) or report.failure is not None
+
+
+def _is_seen_with_errors(output: Output) -> bool:
+    """Whether the report's summary appears where standard error does."""
+    if output.file or output.format not in FOR_PEOPLE:
+        return False
+    return output.to_stderr or (is_terminal(sys.stdout) and is_terminal(sys.stderr))
 
 
 def _record(report: Report, old: Baseline, output: Output) -> Report:

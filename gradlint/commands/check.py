@@ -74,14 +74,14 @@ def check_paths(
             progress=progress,
         )
     checked = {str(file) for file in files}
-    findings = [
-        finding
-        for finding in report.findings
-        if finding.location.path in checked or not _excluded_with_parents(settings, Path(finding.location.path))
-    ]
+
+    def is_shown(at: Location) -> bool:
+        return at.path in checked or not _excluded_with_parents(settings, Path(at.path))
+
     report = replace(
         report,
-        findings=(*findings, *unreadable),
+        findings=(*(finding for finding in report.findings if is_shown(finding.location)), *unreadable),
+        skipped=tuple(each for each in report.skipped if each.is_out_of_fuel or is_shown(each.location)),
         files=tuple(sorted(checked.union(finding.location.path for finding in unreadable))),
         warnings=() if files or unreadable else ("no Python files or notebooks under the given paths",),
     )
@@ -103,7 +103,7 @@ def static_findings(
     from gradlint.workspace import analyse
 
     try:
-        findings = analyse(
+        report = analyse(
             files,
             neighbours=neighbours,
             with_imports=with_imports,
@@ -118,7 +118,7 @@ def static_findings(
         if os.environ.get("GRADLINT_DEBUG"):
             raise
         return Report(failure=describe_crash(error))
-    return Report(tuple(findings), files=tuple(map(str, files)))
+    return replace(report, files=tuple(map(str, files)))
 
 
 def describe_crash(error: BaseException) -> str:

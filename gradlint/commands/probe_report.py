@@ -26,14 +26,14 @@ def witnesses(outcome: Outcome) -> list[ProcessResult]:
     trained = [
         result
         for result in outcome.results
-        if result.observation and (result.observation["backward_passes"] or result.observation["crash_explained"])
+        if result.observation and (result.observation.backward_passes or result.observation.crash_explained)
     ]
     return trained or [result for result in outcome.results if result.main][:1]
 
 
 def judge(request: ProbeRequest, job: Job, outcome: Outcome, static: Report, ranks: Ranks) -> Report:
     """The report, not yet finished."""
-    observations = [Observation.from_json(result.observation) for result in witnesses(outcome) if result.observation]
+    observations = [result.observation for result in witnesses(outcome) if result.observation]
     whole = combine(observations) if len(observations) > 1 else observations[0] if observations else Observation()
     merged = merge(static.findings, whole, allow=tuple(job.allow))
 
@@ -75,7 +75,8 @@ def judge(request: ProbeRequest, job: Job, outcome: Outcome, static: Report, ran
         outcome.changes.created,
         tuple(dict.fromkeys(notices)),
     )
-    return replace(static, findings=tuple(findings), probe=run, failure=failure or static.failure)
+    skipped = (*static.skipped, *merged.skipped)
+    return replace(static, findings=tuple(findings), probe=run, failure=failure or static.failure, skipped=skipped)
 
 
 def _stopped(outcome: Outcome) -> Stopped:

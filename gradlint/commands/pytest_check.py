@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from gradlint.commands.check import check
-from gradlint.record.finding import Finding, Report
+from gradlint.record.finding import Finding, Report, Skipped
+from gradlint.report.skipped import fuel_warnings
 from gradlint.settings.config import UsageError, load_settings
 from gradlint.settings.finishing import relative
 
@@ -36,7 +37,7 @@ class StaticItems:
             report = check(self._paths)
         except UsageError as error:
             report = Report(failure=str(error))
-        for warning in report.warnings:
+        for warning in (*report.warnings, *fuel_warnings(report)):
             warnings.warn(pytest.PytestWarning(f"gradlint: {warning}"), stacklevel=1)
         for name, part in _by_file(report, self._paths[0]).items():
             path = Path(os.path.abspath(name))
@@ -72,4 +73,10 @@ def _by_file(report: Report, first_path: str) -> dict[str, Report]:
     for finding in report.findings:
         # The line to edit may be in a module that a checked file only imports.
         findings.setdefault(finding.location.path, []).append(finding)
-    return {name: replace(report, findings=tuple(found), files=(name,)) for name, found in findings.items()}
+    skipped: dict[str, list[Skipped]] = {name: [] for name in findings}
+    for each in report.skipped:
+        skipped.setdefault(each.location.path, []).append(each)
+    return {
+        name: replace(report, findings=tuple(found), files=(name,), skipped=tuple(skipped[name]))
+        for name, found in findings.items()
+    }

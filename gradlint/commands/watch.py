@@ -9,7 +9,7 @@ from types import TracebackType
 from gradlint.commands import check
 from gradlint.diagnose.merge import merge
 from gradlint.observe.observer import Observer
-from gradlint.record.finding import Probe, Report, Stopped
+from gradlint.record.finding import Probe, Report, Skipped, Stopped
 from gradlint.settings.config import Settings, load_settings
 from gradlint.settings.finishing import finish
 
@@ -89,7 +89,11 @@ class Watch:
             failure = f"the watched code raised {type(error).__name__}: {error}".splitlines()[0]
         elif stopped != "crash" and not seen.backward_passes:
             failure = NO_BACKWARD
-        probe = Probe(
-            seen.device, seen.steps, stopped, seen.parameters, seen.cuts * self._show_cuts, notices=seen.notices
-        )
-        return finish(Report(seen.findings, probe, failure), self._settings)
+        cuts = seen.cuts if self._show_cuts else ()
+        probe = Probe(seen.device, seen.steps, stopped, seen.parameters, cuts, notices=seen.notices)
+        skipped = (*_in_files_that_ran(static), *seen.skipped)
+        return finish(Report(seen.findings, probe, failure, skipped=skipped), self._settings)
+
+
+def _in_files_that_ran(static: Report) -> list[Skipped]:
+    return [each for each in static.skipped if each.is_out_of_fuel or each.location.path in static.files]

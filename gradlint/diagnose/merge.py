@@ -165,4 +165,5 @@ def combine(observations: Sequence[Observation]) -> Observation:
         tuple(dict.fromkeys(place for seen in observations for place in seen.ran)),
         all(seen.complete for seen in observations),
         any(seen.lost_graph for seen in observations),
+        tuple(dict.fromkeys(one for seen in observations for one in seen.skipped)),
     )

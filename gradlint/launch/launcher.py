@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from types import FrameType
 
 import gradlint
@@ -53,7 +53,7 @@ class Launch:
                     if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                         stack.callback(signal.signal, number, signal.signal(number, self._interrupt))
             self._session.write(f"rank-{self._ranks.index}", os.getpid())
-            job_file = self._session.write(f"job-{self._ranks.index}", asdict(job))
+            job_file = self._session.write(f"job-{self._ranks.index}", job)
             # In a session of its own, the script does not get the terminal's Ctrl-C, which it might swallow.
             self._child = subprocess.Popen(
                 [python, os.path.join(STARTUP_FOLDER, "sitecustomize.py")],

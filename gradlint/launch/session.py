@@ -8,10 +8,12 @@ from __future__ import annotations
 import json
 import os
 from bisect import bisect_right
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
+from gradlint.record.codec import from_json, to_json
 from gradlint.record.finding import Stopped
+from gradlint.record.observation import Observation
 
 JOB_VARIABLE = "GRADLINT_PROBE_JOB"
 
@@ -63,7 +65,7 @@ class ProcessResult:
     rank: int = 0
     final: bool = False  # otherwise an interim one, kept in case the process dies without a word
     stopped: Stopped | None = None
-    observation: dict[str, Any] | None = None  # None until torch is imported
+    observation: Observation | None = None  # None until torch is imported
     crash: Crash | None = None
     failure: str | None = None  # why the job cannot be done, as a finished message
     script: str = ""
@@ -106,7 +108,7 @@ class Session:
         return cast("Stopped | None", self.read("stop"))
 
     def post(self, result: ProcessResult) -> None:
-        self.write(f"{'final' if result.final else 'interim'}-{result.pid}", asdict(result))
+        self.write(f"{'final' if result.final else 'interim'}-{result.pid}", result)
 
     def pids(self, kind: Literal["interim", "final"]) -> set[int]:
         return {int(name.partition("-")[2]) for name in self.names(f"{kind}-")}
@@ -116,11 +118,11 @@ class Session:
         results = []
         for pid in self.pids("interim") | self.pids("final"):
             data = self.read(f"final-{pid}") or self.read(f"interim-{pid}")
-            results.append(ProcessResult(**data | {"crash": data["crash"] and Crash(**data["crash"])}))
+            results.append(from_json(ProcessResult, data))
         return sorted(results, key=lambda result: (result.rank, not result.main, result.pid))
 
     def _draft(self, data: object) -> str:
         draft = self.path(f"draft-{os.urandom(8).hex()}")
         with open(draft, "w", encoding="ascii") as file:
-            json.dump(data, file)
+            json.dump(to_json(data), file)
         return draft

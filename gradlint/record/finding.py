@@ -12,6 +12,8 @@ Evidence = Literal["static", "observed", "both"]
 Status = Literal["trains", "no-gradient", "zero-gradient", "non-finite", "stale", "not-updated", "frozen", "unused"]
 Stopped = Literal["steps", "finished", "timeout", "interrupted", "crash"]
 
+OUT_OF_FUEL = "out-of-fuel"
+
 # What an engine knows beyond the finding itself, for the fixer and the merge. Never printed.
 Hint = Literal[
     "all-tensors",  # GRD301: the argument is one flat list or tuple, and every item is a tensor
@@ -78,6 +80,17 @@ class Skipped:
     location: Location
     excused: bool = False
 
+    @property
+    def is_out_of_fuel(self) -> bool:
+        """Whether the analysis stopped here before its end, so that a lack of findings says nothing."""
+        return self.reason == OUT_OF_FUEL
+
+
+def in_order(skipped: Iterable[Skipped]) -> tuple[Skipped, ...]:
+    """`skipped` by place, with what is said twice of one place said once."""
+    ordered = sorted(skipped, key=lambda each: (each.location.order, each.reason, each.message, repr(each)))
+    return tuple({(each.location.order, each.reason, each.message): each for each in ordered}.values())
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -127,6 +140,10 @@ class Report:
     @property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def out_of_fuel(self) -> tuple[Skipped, ...]:
+        return tuple(each for each in self.skipped if each.is_out_of_fuel)
 
     @property
     def exit_status(self) -> int:

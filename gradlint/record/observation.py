@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
-from gradlint.record.finding import Finding, ListedCut, Location, Parameter, Related, Skipped
-
-T = TypeVar("T")
+from gradlint.record.finding import Finding, ListedCut, Location, Parameter, Skipped
 
 
 @dataclass(frozen=True)
@@ -55,58 +51,3 @@ class Observation:
     complete: bool = False  # the code ran to its end
     lost_graph: bool = False  # the run ended with a loss that does not require grad
     skipped: tuple[Skipped, ...] = ()
-
-    def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        for finding in data["findings"]:
-            finding["hints"] = sorted(finding["hints"])
-        return data
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Observation:
-        return _revived(
-            cls,
-            data,
-            {
-                "findings": tuple(map(_finding, data["findings"])),
-                "parameters": tuple(map(_parameter, data["parameters"])),
-                "cuts": tuple(
-                    ListedCut(Location(**cut["location"]), cut["operation"], tuple(cut["sources"]))
-                    for cut in data["cuts"]
-                ),
-                "ran": tuple(Location(**place) for place in data["ran"]),
-                "skipped": tuple(Skipped(**row | {"location": Location(**row["location"])}) for row in data["skipped"]),
-                "notices": tuple(data["notices"]),
-                "trainables": tuple(SeenTrainable(**row | {"places": _places(row)}) for row in data["trainables"]),
-                "sightings": tuple(
-                    Sighting(**row | {"places": _places(row), "sources": tuple(row["sources"])})
-                    for row in data["sightings"]
-                ),
-            },
-        )
-
-
-def _revived(kind: Callable[..., T], data: dict[str, Any], converted: dict[str, Any]) -> T:
-    return kind(**data | converted)
-
-
-def _places(row: dict[str, Any]) -> tuple[Location, ...]:
-    return tuple(Location(**place) for place in row["places"])
-
-
-def _finding(data: dict[str, Any]) -> Finding:
-    return _revived(
-        Finding,
-        data,
-        {
-            "location": Location(**data["location"]),
-            "victims": tuple(data["victims"]),
-            "related": tuple(Related(item["label"], Location(**item["location"])) for item in data["related"]),
-            "hints": frozenset(data["hints"]),
-        },
-    )
-
-
-def _parameter(data: dict[str, Any]) -> Parameter:
-    blamed = data["blamed"] and Location(**data["blamed"])
-    return _revived(Parameter, data, {"shape": tuple(data["shape"]), "blamed": blamed})

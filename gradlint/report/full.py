@@ -8,14 +8,16 @@ from functools import cache
 from gradlint.record.finding import Finding, Probe, Report
 from gradlint.report.excerpt import ReadLine, excerpt, gutter_width
 from gradlint.report.parameters import table
+from gradlint.report.skipped import Showing
 from gradlint.report.style import Line, indented
-from gradlint.report.words import count, place, summary
+from gradlint.report.summary import summary
+from gradlint.report.words import count, place
 from gradlint.source.text import load
 
 _MOST_FILES = 10
 
 
-def lines(report: Report) -> Iterator[Line]:
+def lines(report: Report, showing: Showing) -> Iterator[Line]:
     source_of = cache(load)
 
     def read(path: str, cell: int | None, number: int) -> str | None:
@@ -31,7 +33,7 @@ def lines(report: Report) -> Iterator[Line]:
         yield [("bold", "Parameters"), ("", f" ({run_summary(report.probe)})")]
         yield from table(report.probe.parameters)
         yield from run_details(report.probe)
-    yield from summary(report)
+    yield from summary(report, showing)
 
 
 def finding_lines(finding: Finding, read: ReadLine) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 
-from gradlint.record.finding import Finding, Location, Parameter, Probe, Report
+from gradlint.record.finding import Finding, Location, Parameter, Probe, Report, Skipped
 from gradlint.report.words import rule_name
 
 VERSION = 1
@@ -13,6 +13,7 @@ VERSION = 1
 
 def render(report: Report) -> str:
     document: dict[str, object] = {"version": VERSION, "findings": [_finding(finding) for finding in report.findings]}
+    document["skipped"] = [_skipped(each) for each in report.skipped]
     if report.probe:
         document["probe"] = probe_object(report.probe)
     if report.baselined:
@@ -55,6 +56,15 @@ def _finding(finding: Finding) -> dict[str, object]:
         "fingerprint": finding.fingerprint,
         "location": _location(finding.location),
         "related": [{"label": related.label, "location": _location(related.location)} for related in finding.related],
+    }
+
+
+def _skipped(each: Skipped) -> dict[str, object]:
+    return {
+        "reason": each.reason,
+        "message": each.message,
+        "location": _location(each.location),
+        "excused": each.excused,
     }
 
 

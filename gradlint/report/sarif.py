@@ -10,6 +10,7 @@ from gradlint import __version__
 from gradlint.record import catalog
 from gradlint.record.finding import Finding, Location, Report
 from gradlint.report.json import dumps
+from gradlint.report.skipped import fuel_warnings
 from gradlint.report.words import from_checkout, place
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -18,6 +19,7 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 def render(report: Report) -> str:
     codes = sorted({finding.rule for finding in report.findings})
     notifications = [("note", notice) for notice in report.probe.notices] if report.probe else []
+    notifications += [("warning", warning) for warning in fuel_warnings(report)]
     notifications += [("error", report.failure)] if report.failure is not None else []
     invocation = {
         "executionSuccessful": report.failure is None,

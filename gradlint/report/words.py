@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 
 from gradlint.record import catalog
-from gradlint.record.finding import Finding, Location, Report
-from gradlint.report.style import Line, indented
+from gradlint.record.finding import Finding, Location
 
 
 def count(number: int, noun: str) -> str:
@@ -36,23 +35,3 @@ def story(finding: Finding) -> list[str]:
     lines = [f"{place(related.location)}: {related.label}" for related in finding.related]
     lines += [f"observed: {finding.observed}"] * bool(finding.observed)
     return lines + [f"help: {finding.help}"] * bool(finding.help)
-
-
-def summary(report: Report) -> list[Line]:
-    """The closing lines of the formats for people."""
-    errors, lines = len(report.errors), list[Line]()
-    counts = [count(errors, "error")] * bool(errors)
-    counts += [count(len(report.findings) - errors, "note")] * (len(report.findings) > errors)
-    hidden = f" ({count(report.baselined, 'finding')} in the baseline)" * bool(report.baselined)
-    if counts:
-        first = (report.errors or report.findings)[0].rule
-        advice = "says more" if first == "GRD001" else "shows a worked fix"
-        lines.append([("bold", ", ".join(counts)), ("", f"{hidden}. `gradlint explain {first}` {advice}.")])
-    elif report.failure is None:
-        files = f" in {count(len(report.files), 'file')}" * (bool(report.files) and report.probe is None)
-        lines.append([("good", f"No {'new ' * bool(hidden)}findings{files}"), ("", f"{hidden}.")])
-    if report.failure is not None:
-        cause, *rest = report.failure.rstrip().split("\n")
-        lines.append([("error", "gradlint failed"), ("bold", f": {cause}")])
-        lines += indented(rest)
-    return lines

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gradlint.record.catalog import UNREADABLE
-from gradlint.record.finding import Finding, Location, Probe, Related, Report
+from gradlint.record.finding import Finding, Location, Probe, Related, Report, Skipped, in_order
 from gradlint.report.excerpt import shown_lines
 from gradlint.report.words import place
 from gradlint.settings.config import Settings
@@ -66,7 +66,18 @@ def finish(report: Report, settings: Settings, contents: Mapping[Path, bytes] | 
         warnings=tuple(dict.fromkeys((*report.warnings, *problems))),
         files=_relative_paths(report.files),
         lines=lines,
+        skipped=_finished_skipped(report),
     )
+
+
+def _finished_skipped(report: Report) -> tuple[Skipped, ...]:
+    """With an entry for all code that could not be checked, even where the settings hide its finding."""
+    unchecked = [
+        Skipped("unreadable-file" if finding.severity == "error" else "fault", finding.message, finding.location)
+        for finding in report.findings
+        if finding.rule == UNREADABLE
+    ]
+    return in_order(replace(each, location=_relative_location(each.location)) for each in (*report.skipped, *unchecked))
 
 
 def relative(path: str, start: str | Path = ".") -> str:

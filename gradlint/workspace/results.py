@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gradlint.record.finding import Finding
+from gradlint.record.finding import Finding, Skipped
 from gradlint.source.project import Query
 
 
@@ -23,6 +23,7 @@ class Result:
     cleared: frozenset[str]  # cuts that did no harm, and trainables that trained
     digests: dict[str, str]  # of the files that were read
     imports: dict[Query, str | None]  # where each import led
+    skipped: tuple[Skipped, ...] = ()
 
 
 def combine(results: Iterable[Result]) -> list[Finding]:

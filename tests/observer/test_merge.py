@@ -7,6 +7,7 @@ import pytest
 from observer.support import line_of, observe, write
 
 from gradlint.diagnose.merge import combine, merge
+from gradlint.record.codec import from_json, to_json
 from gradlint.record.finding import Finding, Location, Related
 from gradlint.record.observation import Observation
 
@@ -103,7 +104,7 @@ def test_a_lost_float_is_not_disproved_by_other_gradients(tmp_path):
 
 
 def test_an_observation_survives_json(cut):
-    assert Observation.from_json(json.loads(json.dumps(cut.seen.to_json()))) == cut.seen
+    assert from_json(Observation, json.loads(json.dumps(to_json(cut.seen)))) == cut.seen
 
 
 def test_an_expert_that_one_rank_uses_is_not_unused(tmp_path, monkeypatch):

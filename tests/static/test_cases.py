@@ -17,7 +17,7 @@ every_project = pytest.mark.parametrize("project", projects(), ids=lambda projec
 
 @cache
 def findings_in(folder):
-    return analyse(sorted(folder.glob("*.py")), jobs=1)
+    return analyse(sorted(folder.glob("*.py")), jobs=1).findings
 
 
 @every_project

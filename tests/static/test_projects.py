@@ -68,11 +68,11 @@ def test_a_bug_is_found_from_the_project_from_its_file_and_from_the_script(layou
     files = write(tmp_path, {culprit: PENALTY, "bystander.py": "import torch\n", **others})
     script = next(path for path in files if path.name == "train.py")
     expected = [("GRD302", culprit)]
-    assert places(analyse(files), tmp_path) == expected
-    assert places(analyse([tmp_path / culprit], neighbours=lambda: files), tmp_path) == expected
-    assert places(analyse([script]), tmp_path) == expected
-    assert analyse([tmp_path / "bystander.py"], neighbours=lambda: files) == []
-    assert analyse([tmp_path / culprit]) == []
+    assert places(analyse(files).findings, tmp_path) == expected
+    assert places(analyse([tmp_path / culprit], neighbours=lambda: files).findings, tmp_path) == expected
+    assert places(analyse([script]).findings, tmp_path) == expected
+    assert analyse([tmp_path / "bystander.py"], neighbours=lambda: files).findings == ()
+    assert analyse([tmp_path / culprit]).findings == ()
 
 
 def test_a_script_overrules_what_a_model_file_suggests(tmp_path):
@@ -93,10 +93,10 @@ optimizer = torch.optim.SGD(net.heads[0].parameters(), lr=0.1)
 net(torch.ones(2)).backward()
 optimizer.step()
 """
-    assert places(analyse(write(tmp_path, {"model.py": model})), tmp_path) == [("GRD402", "model.py")]
+    assert places(analyse(write(tmp_path, {"model.py": model})).findings, tmp_path) == [("GRD402", "model.py")]
     files = write(tmp_path, {"train.py": script})
-    assert analyse(files) == []
-    assert analyse([tmp_path / "model.py"], neighbours=lambda: files) == []
+    assert analyse(files).findings == ()
+    assert analyse([tmp_path / "model.py"], neighbours=lambda: files).findings == ()
 
 
 @pytest.fixture
@@ -113,13 +113,13 @@ def test_the_cache_notices_a_change_in_an_imported_file_and_in_where_an_import_l
 
     def run():
         analysed.clear()
-        return analyse(files, cache=tmp_path / "cache")
+        return analyse(files, cache=tmp_path / "cache").findings
 
     cold = run()
     assert (len(cold), len(analysed)) == (1, 3)
     assert (run(), analysed) == (cold, [])
     write(tmp_path, {"terms.py": FIXED})
-    assert (run(), sorted(analysed)) == ([], ["terms.py", "train.py"])
+    assert (run(), sorted(analysed)) == ((), ["terms.py", "train.py"])
     write(tmp_path, {"run/terms.py": PENALTY})
     assert (places(run(), tmp_path), analysed) == ([("GRD302", "run/terms.py")], ["train.py"])
 
@@ -144,23 +144,23 @@ def test_the_cache_notices_a_change_in_gradlint(tmp_path):
 
 def test_output_is_the_same_whatever_the_jobs_the_cache_or_the_order(tmp_path, monkeypatch, analysed):
     files = sorted(CASES.glob("[a-d]*/*/*.py"))
-    expected = analyse(files, jobs=1)
+    expected = analyse(files, jobs=1).findings
     assert len(expected) > 10
     monkeypatch.setattr(workers, "_BYTES_FOR_A_WORKER", 1000)
     monkeypatch.setattr(workers, "_runs_as_command", lambda: True)
     random.Random(0).shuffle(files)
     analysed.clear()
     seen = []
-    assert analyse(files, jobs=2, cache=tmp_path, progress=lambda *counts: seen.append(counts)) == expected
+    assert analyse(files, jobs=2, cache=tmp_path, progress=lambda *counts: seen.append(counts)).findings == expected
     assert analysed == []  # The workers did it all.
     assert seen[-1] == (len(files), len(files))
-    assert analyse(files, cache=tmp_path) == expected
+    assert analyse(files, cache=tmp_path).findings == expected
 
 
 def test_a_fault_in_the_interpreter_is_a_note_and_costs_one_entry(tmp_path, monkeypatch):
     text = "import torch\ndef step(loss):\n    loss.backward()\n" + SCRIPT.format(PENALTY, "penalty")
     real = EntryPoint.trace
     monkeypatch.setattr(EntryPoint, "trace", lambda entry, *a, **k: 1 / 0 if entry.node else real(entry, *a, **k))
-    found = analyse(write(tmp_path, {"train.py": text}))
+    found = analyse(write(tmp_path, {"train.py": text})).findings
     assert [(each.rule, each.severity) for each in found] == [("GRD001", "note"), ("GRD302", "error")]
     assert "ZeroDivisionError" in found[0].message

@@ -29,5 +29,5 @@ def test_snippet(files, tmp_path):
         (tmp_path / name).write_text(text, encoding="utf-8")
         for number, line in enumerate(text.splitlines(), 1):
             expected |= {(name, number, *mark) for mark in re.findall(r"# (error|note): (GRD\d+)", line)}
-    found = analyse(sorted(tmp_path.iterdir()), jobs=1)
+    found = analyse(sorted(tmp_path.iterdir()), jobs=1).findings
     assert {(Path(f.location.path).name, f.location.line, f.severity, f.rule) for f in found} == expected, found

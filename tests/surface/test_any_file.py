@@ -160,7 +160,7 @@ def test_what_may_not_be_read_is_told_and_a_read_only_project_is_checked(project
     for path in reversed(modes):
         path.chmod(0o755)
     assert (done.status, done.err) == (1, "")
-    locked, secret, bug, _ = done.out.splitlines()
+    locked, secret, bug, _, _ = done.out.splitlines()
     assert locked == "locked:1:1: error[GRD001] this file is not checked: it is a folder that cannot be listed"
     assert secret == "secret.py:1:1: error[GRD001] this file is not checked: Permission denied"
     assert "GRD102" in bug

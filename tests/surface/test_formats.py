@@ -199,7 +199,7 @@ def test_json():
     assert document["probe"].items() >= {"device": "cpu", "steps": 3, "stopped": "finished"}.items()
     mix = {"name": "mix", "shape": [2, 1], "status": "no-gradient", "grad_norm": None}
     assert document["probe"]["parameters"][-1] == mix
-    assert json.loads(render(Report(), "json")) == {"version": 1, "findings": []}
+    assert json.loads(render(Report(), "json")) == {"version": 1, "findings": [], "skipped": []}
 
 
 @pytest.mark.parametrize("norm", [float("nan"), float("inf")])
