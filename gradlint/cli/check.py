@@ -16,7 +16,7 @@ from gradlint.cli.streams import complain
 from gradlint.commands.check import check_paths
 from gradlint.record.finding import Report
 from gradlint.settings.config import Settings, UsageError
-from gradlint.source.limits import MOST_NOTEBOOK
+from gradlint.source.text import MOST_NOTEBOOK
 
 
 @click.command(short_help="Analyse files, folders and notebooks without running them.")

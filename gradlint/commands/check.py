@@ -15,6 +15,7 @@ from gradlint.settings.config import Settings, UsageError, load_settings
 from gradlint.settings.finishing import finish
 from gradlint.settings.selection import suggestion
 from gradlint.source import discovery
+from gradlint.source.root import project_of
 from gradlint.source.text import Unreadable, why_unreadable
 
 CACHE_NAME = ".gradlint_cache"
@@ -233,7 +234,7 @@ def _neighbours(given: list[Path], files: list[Path], settings: Settings) -> Cal
 
 def _cache_folder(settings: Settings) -> Path | None:
     """The cache's folder, made so that git and backup tools pass it by; None if it cannot be made."""
-    root = settings.root if settings.file else discovery.project_of(settings.root) or settings.root
+    root = settings.root if settings.file else project_of(settings.root) or settings.root
     folder = settings.cache_dir or root / CACHE_NAME
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ from gradlint.report.excerpt import shown_lines
 from gradlint.report.words import place
 from gradlint.settings.config import Settings
 from gradlint.settings.suppressions import Suppressions
-from gradlint.source.discovery import project_of
+from gradlint.source.root import project_of
 from gradlint.source.statements import Statement, essence, statements
 from gradlint.source.text import load
 

@@ -1,4 +1,4 @@
-"""Which files lie under a folder, and which project a file belongs to."""
+"""Which files lie under a folder, and which lie around it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gradlint.source.root import Root, is_root, is_shared, project_of
+
 SUFFIXES = (".py", ".ipynb")
-_PROJECT_FILES = ("pyproject.toml", "gradlint.toml", ".gradlint.toml", "setup.py", "setup.cfg")
 _ENVIRONMENT_FILES = ("pyvenv.cfg", "conda-meta")
 _MOST_LOOSE_ENTRIES = 2000  # in a folder that nothing marks as a project
 
@@ -22,11 +23,8 @@ class Listing:
 
 def is_environment(folder: Path) -> bool:
     """Whether `folder` is a virtual or conda environment. One made in the project's own folder does not count."""
-
-    def holds(*names: str) -> bool:
-        return any(os.path.exists(os.path.join(folder, name)) for name in names)
-
-    return holds(*_ENVIRONMENT_FILES) and not holds(".git", *_PROJECT_FILES)
+    marked = any(os.path.exists(os.path.join(folder, name)) for name in _ENVIRONMENT_FILES)
+    return marked and not is_root(folder, Root.SETTINGS)
 
 
 def walk(
@@ -73,6 +71,7 @@ class _Walk:
         """What git does not ignore under `top`: as deep as `prunes` lets it go, or else only its children."""
         import rignore
 
+        in_repository = any(is_root(folder, Root.REPOSITORY) for folder in (top, *top.parents))
         walker = rignore.walk(
             top,
             ignore_hidden=False,
@@ -81,7 +80,7 @@ class _Walk:
             read_git_exclude=self.gitignore,
             read_global_git_ignore=self.gitignore,
             read_parents_ignores=self.gitignore and self.parent_ignores,
-            require_git=repository_of(top) is not None,  # only then does it stop at the top of the repository
+            require_git=in_repository,  # only then does it stop at the top of the repository
             max_depth=None if prunes else 1,
             should_exclude_entry=prunes,
         )
@@ -128,23 +127,6 @@ def _is_utf_8(name: str) -> bool:
     return name.isascii() or "\ufffd" not in os.fsencode(name).decode(errors="replace")
 
 
-def repository_of(folder: Path) -> Path | None:
-    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), None)
-
-
-def project_of(folder: Path) -> Path | None:
-    """The top of the repository around `folder`, or else the closest folder with a project's files."""
-    closest = None
-    for above in (folder, *folder.parents):
-        if _is_shared(above) or above.name in ("site-packages", "dist-packages"):
-            break
-        if os.path.exists(above / ".git"):
-            return above
-        if closest is None and any(os.path.isfile(above / name) for name in _PROJECT_FILES):
-            closest = above
-    return closest
-
-
 def surroundings(folders: Iterable[Path]) -> dict[Path, bool]:
     """The folders in which importers of the code in `folders` may lie, and whether each is surely a project."""
     cwd, found = Path.cwd(), dict[Path, bool]()
@@ -155,7 +137,7 @@ def surroundings(folders: Iterable[Path]) -> dict[Path, bool]:
         while os.path.isfile(folder / "__init__.py") and folder != folder.parent:
             folder = folder.parent
         found.setdefault(folder, False)
-        if folder.is_relative_to(cwd) and not _is_shared(cwd):
+        if folder.is_relative_to(cwd) and not is_shared(cwd):
             found.setdefault(cwd, False)
     return found
 
@@ -163,7 +145,7 @@ def surroundings(folders: Iterable[Path]) -> dict[Path, bool]:
 def files_around(folder: Path, is_project: bool, excluded: Callable[[Path], bool], gitignore: bool) -> list[Path]:
     """The files of one of `surroundings`. Of a shared or large folder that is no project, only its own."""
     listing = None
-    if not _is_shared(folder):
+    if not is_shared(folder):
         listing = walk(folder, excluded, gitignore=gitignore, most_entries=None if is_project else _MOST_LOOSE_ENTRIES)
     if listing is not None:
         return listing.files
@@ -172,10 +154,3 @@ def files_around(folder: Path, is_project: bool, excluded: Callable[[Path], bool
     except OSError:
         return []
     return [folder / name for name in names[:_MOST_LOOSE_ENTRIES] if not excluded(folder / name)]
-
-
-def _is_shared(folder: Path) -> bool:
-    """Whether `folder` holds unrelated things, even if it has a `.git` for dotfiles or a stray pyproject.toml."""
-    shared = [os.path.expanduser("~"), "/tmp", "/private/tmp", "/var/tmp", "/home", "/Users"]
-    shared += [os.environ.get(name, "") for name in ("TMPDIR", "TEMP")]
-    return folder == folder.parent or folder in (Path(name) for name in shared if name)

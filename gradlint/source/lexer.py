@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 _TOKEN = re.compile(
@@ -49,17 +50,16 @@ def tokens(text: str, start: int = 0) -> Iterator[Token]:
 def fields(text: str, string: Token) -> Iterator[Token]:
     """The tokens of the code in an f-string or a t-string, each field in its braces. Another string has none."""
     opening = _TOKEN.match(text, string.start)
-    spans: list[tuple[int, int]] = []
-    if opening:
-        _string_end(text, opening, spans)
-    for start, end in spans:
+    if opening is None or not _is_template(opening["prefix"]):
+        return
+    for start, end in _Template(text, opening).fields:
         depth = 0
         for token in tokens(text, start):
             if token.start >= end:
                 break
             depth += (token.kind == "open") - (token.kind == "close")
             yield token
-        yield from [Token("close", end, end)] * depth
+        yield from repeat(Token("close", end, end), depth)
 
 
 def _is_template(prefix: str) -> bool:
@@ -67,48 +67,71 @@ def _is_template(prefix: str) -> bool:
     return any(letter in "ftFT" for letter in prefix)
 
 
-def _string_end(text: str, opening: re.Match[str], spans: list[tuple[int, int]] | None = None) -> int:
-    """Where the string ends. `spans` collects where the code of each of its own fields starts and ends."""
-    if not _is_template(opening["prefix"]):
-        return _plain_end(text, opening)
-    # Each entry is a quote (in a string's text), ":" (in a format spec) or "{" and "(" (in a field's code).
-    stack, at = [opening["quote"]], opening.end()
-    field: tuple[int, int] | None = None  # the outermost open one: its start, and its place in the stack
-    while stack:
-        if field and (len(stack) <= field[1] or stack[field[1]] == ":"):
-            if spans is not None:
-                spans.append((field[0], at))
-            field = None
-        in_code = stack[-1] in "{("
-        match = (_TOKEN if in_code else _IN_TEMPLATE).search(text, at)
-        if match is None or len(stack) > _DEEPEST:
-            if field and spans is not None:
-                spans.append((field[0], len(text)))
-            return len(text)
-        at, piece = match.end(), match[0]
-        if in_code:
-            if match.lastgroup == "string" and _is_template(match["prefix"]):
-                stack.append(match["quote"])
-            elif match.lastgroup == "string":
-                at = _plain_end(text, match)
-            elif match.lastgroup == "open":
-                stack.append("(")
-            elif match.lastgroup == "close":
-                stack.pop()
-            elif piece == ":" and stack[-1] == "{":
-                stack[-1] = ":"
-        elif piece == "{" or (piece == "{{" and stack[-1] == ":"):
-            field = field or (match.start(), len(stack))
-            stack.append("{")
-            at = match.start() + 1
-        elif stack[-1] == ":":
+def _string_end(text: str, opening: re.Match[str]) -> int:
+    return _Template(text, opening).end if _is_template(opening["prefix"]) else _plain_end(text, opening)
+
+
+class _Template:
+    """An f-string or a t-string, read to its `end`. `fields` holds the span of the code in each of its own fields."""
+
+    def __init__(self, text: str, opening: re.Match[str]) -> None:
+        self.end = opening.end()
+        self.fields: list[tuple[int, int]] = []
+        # Each entry is a quote (in a string's text), ":" (in a format spec) or "{" and "(" (in a field's code).
+        self._stack = [opening["quote"]]
+        self._field: tuple[int, int] | None = None  # the outermost open one: its start, and its place in the stack
+        while self._stack:
+            if self._field_has_ended():
+                self._close_field()
+            in_code = self._stack[-1] in "{("
+            match = (_TOKEN if in_code else _IN_TEMPLATE).search(text, self.end)
+            if match is None or len(self._stack) > _DEEPEST:
+                self.end = len(text)
+                self._close_field()
+                return
+            self.end = match.end()
+            if in_code:
+                self._read_code(text, match)
+            else:
+                self._read_text(match)
+
+    def _field_has_ended(self) -> bool:
+        if self._field is None:
+            return False
+        _, depth = self._field
+        return len(self._stack) <= depth or self._stack[depth] == ":"
+
+    def _close_field(self) -> None:
+        if self._field is not None:
+            self.fields.append((self._field[0], self.end))
+            self._field = None
+
+    def _read_code(self, text: str, match: re.Match[str]) -> None:
+        if match.lastgroup == "string" and _is_template(match["prefix"]):
+            self._stack.append(match["quote"])
+        elif match.lastgroup == "string":
+            self.end = _plain_end(text, match)
+        elif match.lastgroup == "open":
+            self._stack.append("(")
+        elif match.lastgroup == "close":
+            self._stack.pop()
+        elif match[0] == ":" and self._stack[-1] == "{":
+            self._stack[-1] = ":"
+
+    def _read_text(self, match: re.Match[str]) -> None:
+        piece, inside = match[0], self._stack[-1]
+        if piece == "{" or (piece == "{{" and inside == ":"):
+            self._field = self._field or (match.start(), len(self._stack))
+            self._stack.append("{")
+            self.end = match.start() + 1
+        elif inside == ":":
             if piece == "}":
-                stack.pop()
-        elif piece.startswith(stack[-1]):
-            at = match.start() + len(stack.pop())
-        elif piece == "\n" and len(stack[-1]) == 1:
-            return match.start()
-    return at
+                self._stack.pop()
+        elif piece.startswith(inside):
+            self.end = match.start() + len(self._stack.pop())
+        elif piece == "\n" and len(inside) == 1:  # the string was never closed
+            self.end = match.start()
+            self._stack.clear()
 
 
 def _plain_end(text: str, opening: re.Match[str]) -> int:

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gradlint.source import ir
+from gradlint.source.root import Root, is_root
 from gradlint.source.text import Source, Unreadable, decode, read_bytes
 
 # These are known by their facts, even where their source is at hand.
 _MODELLED = frozenset({"torch", "numpy", "scipy", *sys.stdlib_module_names})
-_ROOT_MARKERS = (".git", "pyproject.toml", "setup.py")
 _MOST_ANCESTORS = 8
 # Source whose IR is kept, at about ten bytes a character, so that a file is seldom parsed again when it is imported.
 _KEPT_CHARACTERS = 44_000_000  # in all processes together
@@ -80,13 +80,12 @@ class Project:
 
     def _lower(self, path: str) -> LoweredFile:
         # libcst takes longer to import than a cached run takes in all.
-        from gradlint.source.lower import lower
-        from gradlint.source.parse import parse
+        from gradlint.source.parser import to_ir
 
         data = self.data(path)
         self._digests[path] = _digest(data)
         source = decode(path, data)
-        file = LoweredFile(source, lower(parse(source), source.text))
+        file = LoweredFile(source, to_ir(source))
         for name, statement in bindings(file.module.body):
             file.bindings.setdefault(name, []).append(statement)
         file.unconditional = frozenset(file.module.body)
@@ -151,7 +150,7 @@ class Project:
                 if "src" in listing:
                     plain.append(os.path.join(current, "src"))
                 parent = os.path.dirname(current)
-                if parent == current or (any(marker in listing for marker in _ROOT_MARKERS) and plain):
+                if parent == current or (plain and is_root(current, Root.IMPORTS)):
                     break
                 current = parent
             self._roots[folder] = plain + packages

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import errno
 import linecache
 import os
@@ -17,8 +16,9 @@ from itertools import accumulate
 from gradlint.record import catalog
 from gradlint.record.catalog import UNREADABLE
 from gradlint.record.finding import Finding, Location
-from gradlint.source import limits
-from gradlint.source.quirks import for_libcst
+
+MOST_CODE = 2 * 2**20  # characters
+MOST_NOTEBOOK = 256 * 2**20  # bytes, with the outputs
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -99,7 +99,7 @@ def read_bytes(path: str) -> bytes:
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
             raise _unreadable(path, "not a regular file")
         # No encoding takes more than four bytes a character.
-        if status.st_size > (limits.MOST_NOTEBOOK if is_notebook(path) else 4 * limits.MOST_CODE):
+        if status.st_size > (MOST_NOTEBOOK if is_notebook(path) else 4 * MOST_CODE):
             raise _too_large(path, is_notebook(path))
         with open(path, "rb") as file:
             return file.read()
@@ -126,38 +126,45 @@ def decode(path: str, data: bytes) -> Source:
     else:
         text = written = _normalised(_python_text(path, data))
         cells = ()
-    if len(text) > limits.MOST_CODE:
+    if len(text) > MOST_CODE:
         raise _too_large(path)
-    text = for_libcst(text)
     source = Source(path, text, cells, None if text == written else written)
     if (at := text.find("\0")) >= 0:
-        raise Unreadable("a null character, which Python code cannot hold", source.locate(at, at + 1))
+        raise Unreadable(
+            "a null character, which Python code cannot hold; is the file binary, or UTF-16?", source.locate(at, at + 1)
+        )
     return source
 
 
+def decode_python(data: bytes) -> tuple[str, str]:
+    """The text of a Python file, with its line ends as they are, and the encoding that gives the same bytes back.
+
+    Raises SyntaxError or LookupError for a bad `# coding:` line, and UnicodeError.
+    """
+    # Python lets the first two lines be in the encoding that they name, while `tokenize` takes them for UTF-8.
+    lines = (line.decode("utf-8", "ignore").encode() for line in data.splitlines(keepends=True))
+    encoding, _ = tokenize.detect_encoding(lines.__next__)
+    return data.decode(encoding), encoding
+
+
 def _python_text(path: str, data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        raise _unreadable(path, "the file is UTF-16 or UTF-32, which Python cannot read; save it as UTF-8")
-    if b"\0" in data[:1024]:
-        raise _unreadable(path, "a binary file: it holds null bytes")
-    body = data.removeprefix(codecs.BOM_UTF8)
-    # Only the cookie matters here, and `tokenize` would reject other bytes on the lines around it.
-    head = [line.decode("ascii", "ignore").encode() for line in body[:4096].splitlines(keepends=True)[:2]]
-    encoding = "utf-8"
     try:
-        encoding, _ = tokenize.detect_encoding(iter(head).__next__)
-        return body.decode(encoding if len(body) == len(data) else "utf-8")
+        return decode_python(data)[0]
     except UnicodeDecodeError as error:
-        before = _normalised(body[: error.start].decode("utf-8", "replace"))
-        reason = (
-            f"byte 0x{body[error.start]:02x} is not valid {error.encoding}; "
-            "save the file as UTF-8, or name its encoding in a `# coding:` line"
-        )
-        raise Unreadable(reason, Source(path, before).locate(len(before), len(before))) from error
-    except SyntaxError as error:
-        raise _unreadable(path, f"{error.msg}, in the `# coding:` line") from error
-    except (LookupError, ValueError) as error:
-        raise _unreadable(path, f"`{encoding}`, in the `# coding:` line, cannot decode this file") from error
+        raise _undecodable(path, error) from error
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise _unreadable(path, f"its `# coding:` line cannot decode it: {str(error).partition(';')[0]}") from error
+
+
+def _undecodable(path: str, error: UnicodeDecodeError) -> Unreadable:
+    if b"\0" in error.object:
+        return _unreadable(path, "the file is binary, UTF-16 or UTF-32, which Python cannot read; save code as UTF-8")
+    before = _normalised(error.object[: error.start].decode("utf-8", "replace"))
+    reason = (
+        f"byte 0x{error.object[error.start]:02x} is not valid {error.encoding}; "
+        "save the file as UTF-8, or name its encoding in a `# coding:` line"
+    )
+    return Unreadable(reason, Source(path, before).locate(len(before), len(before)))
 
 
 def _joined_cells(path: str, data: bytes) -> tuple[str, str, tuple[tuple[int, int], ...]]:
@@ -167,17 +174,20 @@ def _joined_cells(path: str, data: bytes) -> tuple[str, str, tuple[tuple[int, in
         found = notebook.code_cells(data)
     except notebook.Malformed as error:
         raise Unreadable(str(error), Location(path, error.line, error.column, error.line, error.column)) from error
-    if sum(len(cell) for _, cell in found) > limits.MOST_CODE:
+    if sum(len(cell) for _, cell in found) > MOST_CODE:
         raise _too_large(path)
     masked, written, cells, line = [], [], [], 1
     for number, raw in found:
         cell = _normalised(raw).removeprefix("\ufeff").removesuffix("\n") + "\n"
         code = notebook.mask(cell)
-        opening = "if True:\n" * notebook.is_indented(code)
-        masked += [opening, code]
-        written += [opening, cell]
-        cells.append((line + bool(opening), number))
-        line += bool(opening) + cell.count("\n")
+        if notebook.is_indented(code):
+            masked.append("if True:\n")
+            written.append("if True:\n")
+            line += 1
+        masked.append(code)
+        written.append(cell)
+        cells.append((line, number))
+        line += cell.count("\n")
     return "".join(masked), "".join(written), tuple(cells)
 
 
@@ -192,7 +202,7 @@ def _unreadable(path: str, reason: str) -> Unreadable:
 
 
 def _too_large(path: str, with_outputs: bool = False) -> Unreadable:
-    most, what = (limits.MOST_NOTEBOOK, "notebook") if with_outputs else (limits.MOST_CODE, "code")
+    most, what = (MOST_NOTEBOOK, "notebook") if with_outputs else (MOST_CODE, "code")
     return _unreadable(path, f"past gradlint's limits: more than {most // 2**20} MiB of {what}")
 
 

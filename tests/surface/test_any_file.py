@@ -5,18 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 
-import libcst
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from surface.support import BROKEN, CULPRIT, GRADLINT, LINE, LOOP, SETUP, notebook, seeded, spawn
 from surface.test_limits import CHAINS, NESTS
 
-from gradlint.source.limits import MOST_BRACKETS, MOST_BRANCHES, MOST_CODE, MOST_OPERATORS
-from gradlint.source.parse import parse
-from gradlint.source.text import Source, Unreadable, decode
+from gradlint.source.parser import to_ir
+from gradlint.source.parser.depth import MOST_BRACKETS, MOST_BRANCHES, MOST_OPERATORS
+from gradlint.source.text import MOST_CODE, Source, Unreadable, decode, decode_python
 
 NEW_SYNTAX = """
 type Pair[T] = tuple[T, T]
@@ -76,8 +74,10 @@ UNREADABLE = {
     "late null": ("bad.py", b"x = 1\n" * 500 + b"\0", 501, "null character"),
     "utf-16": ("bad.py", "x = 1\n".encode("utf-16"), 1, "UTF-16"),
     "latin-1": ("bad.py", b"x = 1\n\n\ny = 'caf\xe9'\n", 4, "byte 0xe9 is not valid utf-8"),
+    "after a bom": ("bad.py", codecs.BOM_UTF8 + b"x = 1\n\xe9", 2, "byte 0xe9 is not valid utf-8"),
+    "bom and coding": ("bad.py", codecs.BOM_UTF8 + b"# coding: latin-1\n", 1, "`# coding:` line"),
     "unknown coding": ("bad.py", b"# coding: uft-8\n", 1, "uft-8"),
-    "no text coding": ("bad.py", b"# coding: hex\n", 1, "`hex`"),
+    "no text coding": ("bad.py", b"# coding: hex\n", 1, "hex"),
     "long": ("bad.py", b"x = 1\n" * (MOST_CODE // 6 + 1), 1, "more than 2 MiB"),
     "sum": ("bad.py", b"\n" + CHAINS["sum"](10_000).encode(), 2, "more than 2,500 operators"),
     "lists": ("bad.py", NESTS["list"](5000).encode(), 1, "more than 200 deep"),
@@ -226,7 +226,7 @@ def _check_reading(path, data):
     try:
         source = decode(path, data)
         assert [len(line) for line in source.text.split("\n")] == [len(line) for line in source.written.split("\n")]
-        parse(source)
+        to_ir(source)
     except Unreadable as error:
         at = error.location
         assert error.reason and 1 <= at.line <= at.end_line and at.column >= 1
@@ -253,9 +253,7 @@ def test_a_location_leads_back_to_its_offset(text, data):
     assert source.line(at.line) == text.split("\n")[at.line - 1]
 
 
-@pytest.mark.parametrize("code", [b"a.b(c=1)\n", "a\u20ac = 1\n".encode()])
-def test_libcst_still_validates_for_others_after_a_parse(code):
-    with suppress(Unreadable):
-        parse(decode("a.py", code))
-    with pytest.raises(libcst.CSTValidationError):
-        libcst.Name("no name")
+@pytest.mark.parametrize("kind", SAME_CODE)
+def test_the_text_and_its_encoding_give_the_same_bytes_back(kind):
+    text, encoding = decode_python(SAME_CODE[kind][0])
+    assert text.encode(encoding) == SAME_CODE[kind][0]

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from surface.support import REPOSITORY, seeded
 
-from gradlint.source import limits
 from gradlint.source.lexer import tokens
-from gradlint.source.limits import MOST_BRACKETS, MOST_BRANCHES, MOST_OPERATORS, plainly_shallow, too_deep
+from gradlint.source.parser import depth
+from gradlint.source.parser.depth import MOST_BRACKETS, MOST_BRANCHES, MOST_OPERATORS, plainly_shallow, too_deep
 
 CHAINS = {
     "sum": lambda n: "x = " + " + ".join("a" * n),
@@ -81,13 +81,13 @@ def _compound(inner):
 def test_the_quick_screen_passes_nothing_that_the_exact_count_refuses(expression, limit):
     ast.parse(expression)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "MOST_OPERATORS", limit)
-        patch.setattr(limits, "_PLAIN_OPERATORS", limit)
+        patch.setattr(depth, "MOST_OPERATORS", limit)
+        patch.setattr(depth, "_PLAIN_OPERATORS", limit)
         assert not (plainly_shallow(expression) and too_deep(expression))
 
 
 def test_the_lexer_finds_the_comments_that_python_finds():
-    for path in (REPOSITORY / "gradlint" / "source").glob("*.py"):
+    for path in (REPOSITORY / "gradlint" / "source").rglob("*.py"):
         text = path.read_text()
         theirs = [t.string for t in tokenize.generate_tokens(io.StringIO(text).readline) if t.type == tokenize.COMMENT]
         assert [text[start:end] for kind, start, end in tokens(text) if kind == "comment"] == theirs

@@ -13,7 +13,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from surface.support import CULPRIT, LOOP, MARKDOWN, SETUP, notebook, seeded, spawn
 
 import gradlint
-from gradlint.source.parse import parse
+from gradlint.source.parser import to_ir
 from gradlint.source.text import Unreadable, decode
 
 CELLS = (MARKDOWN, "!pip install torch\n%matplotlib inline", SETUP, MARKDOWN, "%%time\n" + LOOP)
@@ -51,7 +51,7 @@ def test_a_comment_silences_in_a_cell(project):
 
 def test_a_syntax_error_is_placed_in_its_cell():
     with pytest.raises(Unreadable) as caught:
-        parse(decode("a.ipynb", notebook("a = 1\nb = 2", MARKDOWN, "!ls\nc = (1,\n", "d = 4")))
+        to_ir(decode("a.ipynb", notebook("a = 1\nb = 2", MARKDOWN, "!ls\nc = (1,\n", "d = 4")))
     at = caught.value.location
     assert (caught.value.reason, at.cell, at.line, at.column) == ("'(' was never closed", 3, 2, 5)
 
@@ -86,14 +86,14 @@ def test_a_syntax_error_is_placed_in_its_cell():
 def test_what_ipython_takes_is_read_and_its_code_is_kept(cell):
     ast.parse(TransformerManager().transform_cell(cell))
     source = decode("a.ipynb", notebook(cell))
-    parse(source)
+    to_ir(source)
     assert source.text.index("kept") == source.written.index("kept")
 
 
 @pytest.mark.parametrize("cell", ["%%bash\ngone (", "%%writefile a.py\ngone = 1", "pip install gone", "cd ../gone"])
 def test_what_is_not_the_notebooks_python_is_masked(cell):
     source = decode("a.ipynb", notebook(cell))
-    parse(source)
+    to_ir(source)
     assert "gone" not in source.text
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import libcst as cst
 
 from gradlint.source import ir
-from gradlint.source.cursor import Cursor
+from gradlint.source.parser.cursor import Cursor
 
 OPERATORS = {
     "Add": "+", "Subtract": "-", "Multiply": "*", "Divide": "/", "FloorDivide": "//", "Modulo": "%", "Power": "**",

@@ -6,22 +6,13 @@ import ast
 import re
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import libcst
 
-from gradlint.source.limits import plainly_shallow, too_deep
+from gradlint.source.parser.depth import plainly_shallow, too_deep
 from gradlint.source.text import Source, Unreadable
 
 _PYTHON_2 = re.compile(r"""\s*(?:(?:print|exec)\s+[\w'">]|except\s+[\w.]+\s*,\s*\w+\s*:|raise\s+\w+\s*,)""")
-# Four in five nodes are of these kinds, and the parser cannot make an invalid one.
-_ALWAYS_VALID: tuple[type, ...] = (
-    *(libcst.SimpleWhitespace, libcst.ParenthesizedWhitespace, libcst.TrailingWhitespace, libcst.Newline),
-    *(libcst.EmptyLine, libcst.Comment, libcst.Comma, libcst.Dot, libcst.AssignEqual),
-    *(libcst.Name, libcst.Attribute, libcst.Arg),
-)
-_parsing = threading.Lock()
 
 
 def parse(source: Source) -> libcst.Module:
@@ -31,26 +22,11 @@ def parse(source: Source) -> libcst.Module:
         offset, reason = excess
         raise Unreadable(f"past gradlint's limits: {reason}", source.locate(offset, offset + 1))
     try:
-        with _without_needless_validation():
-            return libcst.parse_module(source.text) if plain else _on_a_large_stack(source.text)
+        return libcst.parse_module(source.text) if plain else _on_a_large_stack(source.text)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # also failed validations, and Rust's panics, which are no Exception
         raise _explain(source, error) from error
-
-
-@contextmanager
-def _without_needless_validation() -> Iterator[None]:
-    """libcst validates each node as it is made, which takes a sixth of a parse, and has no switch for that."""
-    with _parsing:
-        kinds = [kind for kind in _ALWAYS_VALID if "__post_init__" not in vars(kind)]
-        for kind in kinds:
-            kind.__post_init__ = tuple  # type: ignore[attr-defined]  # does nothing, and runs no Python code
-        try:
-            yield
-        finally:
-            for kind in kinds:
-                del kind.__post_init__  # type: ignore[attr-defined]
 
 
 def _on_a_large_stack(text: str) -> libcst.Module:

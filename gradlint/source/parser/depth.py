@@ -1,14 +1,13 @@
-"""How large and how deep a file may be. libcst's parser recurses in native code, and too deep a tree is a segfault."""
+"""How deep a file may be. libcst's parser recurses in native code, and too deep a tree is a segfault."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradlint.source.lexer import Token, fields, tokens
 
-MOST_CODE = 2 * 2**20  # characters
-MOST_NOTEBOOK = 256 * 2**20  # bytes, with the outputs
 MOST_BRACKETS = 200  # Python's own limit
 MOST_OPERATORS = 2500
 MOST_BRANCHES = 1000
@@ -105,42 +104,58 @@ class _Level:
     def add_operator(self) -> None:
         self.operators, self.tallest, self.operand = self.operators + 1, max(self.tallest, self.operand), 0
 
+    def read(self, text: str, last: Token, token: Token) -> None:
+        """Takes in a token that is no bracket, and does not end the item."""
+        piece = text[token.start : token.end]
+        if piece == "." or token.kind == last.kind == "string":
+            self.operand += 1
+        elif piece in (":", "in"):
+            self.headers = max(self.headers - 1, 0)
+        elif piece in _KEYWORDS or (
+            token.kind == "operator" and piece not in ",=" and not _is_doubled(text, last, token)
+        ):
+            self.add_operator()
+            if piece in ("lambda", "for"):
+                self.headers += 1
+
 
 def _deep_expression(text: str) -> tuple[int, str] | None:
     levels = [_Level()]
-    readers = [tokens(text)]  # the fields of an f-string are read as code in brackets
     last = Token("newline", 0, 0)
-    while readers:
-        token = next(readers[-1], None)
-        if token is None:
-            readers.pop()
-            continue
+    for token in _code_tokens(text):
         kind, start, end = token
-        level, piece = levels[-1], text[start:end]
-        if kind == "comment" or (kind == "newline" and len(levels) > 1):
+        if kind == "newline" and len(levels) > 1:
             continue
         if kind == "open":
             levels.append(_Level())
         elif kind == "close" and len(levels) > 1:
             inner = levels.pop().height
             levels[-1].operand = max(levels[-1].operand, inner) + 1
-        elif kind == "newline" or (piece in (",", ";") and not level.headers):
-            levels[-1] = _Level(finished=0 if kind == "newline" else level.height)
-        elif piece == "." or kind == last.kind == "string":
-            level.operand += 1
-        elif piece in (":", "in"):
-            level.headers -= bool(level.headers)
-        elif piece in _KEYWORDS or (kind == "operator" and piece not in ",=" and not _is_doubled(text, last, token)):
-            level.add_operator()
-            level.headers += piece in ("lambda", "for")
-        if kind == "string" and "{" in piece:
-            readers.append(fields(text, token))
+        elif kind == "newline":
+            levels[-1] = _Level()
+        elif text[start:end] in (",", ";") and not levels[-1].headers:
+            levels[-1] = _Level(finished=levels[-1].height)
+        else:
+            levels[-1].read(text, last, token)
         if len(levels) > MOST_BRACKETS + 1:
             return start, f"brackets are nested more than {MOST_BRACKETS} deep"
         if levels[-1].height > MOST_OPERATORS:
             return start, f"an expression chains more than {MOST_OPERATORS:,} operators, calls or strings"
-        last = last if kind == "continuation" else token
+        last = token
     return None
+
+
+def _code_tokens(text: str) -> Iterator[Token]:
+    """The tokens without comments and continuations. After an f-string come its fields, as code in brackets."""
+    readers = [tokens(text)]
+    while readers:
+        token = next(readers[-1], None)
+        if token is None:
+            readers.pop()
+        elif token.kind not in ("comment", "continuation"):
+            yield token
+            if token.kind == "string" and "{" in text[token.start : token.end]:
+                readers.append(fields(text, token))
 
 
 def _is_doubled(text: str, last: Token, token: Token) -> bool:

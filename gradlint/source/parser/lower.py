@@ -8,7 +8,7 @@ from typing import Any
 import libcst as cst
 
 from gradlint.source import ir
-from gradlint.source.lower_expressions import OPERATORS, ExpressionLowering
+from gradlint.source.parser.lower_expressions import OPERATORS, ExpressionLowering
 
 
 def lower(tree: cst.Module, text: str) -> ir.Module:
