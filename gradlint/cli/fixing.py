@@ -59,7 +59,7 @@ def show_diff(check: Check, stdin: Mapping[Path, bytes], output: Output) -> int:
     if report.failure is not None:
         complain("error", report.failure)
         return 2
-    return int(bool(fixes) and not output.exit_zero)
+    return 1 if fixes and not output.exit_zero else 0
 
 
 def _fixed_in_memory(check: Check, stdin: Mapping[Path, bytes], output: Output) -> tuple[Report, dict[Path, FileFix]]:
@@ -74,7 +74,7 @@ def _fixed_in_memory(check: Check, stdin: Mapping[Path, bytes], output: Output) 
         allowed = [fix for fix in planned if output.settings.for_path(Path(os.path.abspath(fix.path))).unsafe_fixes]
         if not allowed:
             if (hidden := sum(len(fix.findings) for fix in planned)) and not output.quiet:
-                tell(f"{hidden} hidden fix{'es' * (hidden > 1)} can be enabled with --unsafe-fixes.")
+                tell(f"{hidden} hidden fix{'es' if hidden > 1 else ''} can be enabled with --unsafe-fixes.")
             break
         for fix in allowed:
             path = Path(os.path.abspath(fix.path))

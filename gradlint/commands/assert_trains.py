@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from gradlint.report.words import some
+
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
@@ -41,10 +43,5 @@ def _faults(rows: Mapping[str, Parameter], fixed: Iterable[str]) -> list[str]:
     frozen = set(fixed)
     idle = [f"{name} ({row.status})" for name, row in rows.items() if name not in frozen and row.status != "trains"]
     moving = [name for name, row in rows.items() if name in frozen and row.status == "trains"]
-    faults = [f"does not train, and is not listed in `frozen`: {_some(idle)}"] * bool(idle)
-    return faults + [f"trains, although it is listed in `frozen`: {_some(moving)}"] * bool(moving)
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    kinds = {"does not train, and is not listed in `frozen`": idle, "trains, although it is listed in `frozen`": moving}
+    return [f"{fault}: {some(names, _MOST_NAMED)}" for fault, names in kinds.items() if names]

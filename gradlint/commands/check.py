@@ -11,9 +11,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from gradlint.record.finding import Finding, Location, Report
-from gradlint.settings.config import Settings, UsageError, load_settings
+from gradlint.settings.config import Settings, UsageError, settings_for_call
 from gradlint.settings.finishing import finish
-from gradlint.settings.selection import suggestion
+from gradlint.settings.selection import suggestion, with_hint
 from gradlint.source import discovery
 from gradlint.source.root import project_of
 from gradlint.source.text import Unreadable, why_unreadable
@@ -41,12 +41,9 @@ def check(
     and ValueError for bad settings. A file that cannot be read is a finding.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    lists = {"select": select, "ignore": ignore, "allow": allow}
-    flags = {
-        name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value is not None
-    }
+    settings = settings_for_call(select=select, ignore=ignore, allow=allow)
     # A pool would run the caller's script again where processes are spawned, and forks whatever threads it has.
-    return check_paths(given, load_settings(None, config=(), isolated=False, **flags), use_cache=cache, jobs=1)
+    return check_paths(given, settings, use_cache=cache, jobs=1)
 
 
 def check_paths(
@@ -74,19 +71,28 @@ def check_paths(
             jobs=jobs,
             progress=progress,
         )
-    checked = {str(file) for file in files}
-
-    def is_shown(at: Location) -> bool:
-        return at.path in checked or not _excluded_with_parents(settings, Path(at.path))
-
+    report = _without_excluded(report, {str(file) for file in files}, settings)
     report = replace(
         report,
-        findings=(*(finding for finding in report.findings if is_shown(finding.location)), *unreadable),
-        skipped=tuple(each for each in report.skipped if each.is_out_of_fuel or is_shown(each.location)),
-        files=tuple(sorted(checked.union(finding.location.path for finding in unreadable))),
+        findings=(*report.findings, *unreadable),
+        files=tuple(sorted({*map(str, files), *(finding.location.path for finding in unreadable)})),
         warnings=() if files or unreadable else ("no Python files or notebooks under the given paths",),
     )
     return finish(report, settings, contents)
+
+
+def _without_excluded(report: Report, checked: set[str], settings: Settings) -> Report:
+    """`report` without what lies in an excluded file that was only imported."""
+
+    @cache
+    def is_shown(path: str) -> bool:
+        return path in checked or not _excluded_with_parents(settings, Path(path))
+
+    return replace(
+        report,
+        findings=tuple(finding for finding in report.findings if is_shown(finding.location.path)),
+        skipped=tuple(each for each in report.skipped if each.is_out_of_fuel or is_shown(each.location.path)),
+    )
 
 
 def static_findings(
@@ -141,7 +147,7 @@ def _existing(given: StrPath, contents: Mapping[Path, bytes]) -> Path:
         hint = ""
         with suppress(OSError, ValueError):
             hint = suggestion(path.name, os.listdir(path.parent)) if name else ""
-        raise MissingPath(f"no such file or folder: {name or repr(name)}" + f"; {hint}" * bool(hint)) from error
+        raise MissingPath(with_hint(f"no such file or folder: {name or repr(name)}", hint)) from error
     except OSError:
         return path  # there, but out of reach: a finding says why
     # `link/..` is the parent of the link's target, which `abspath` cannot know.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gradlint.commands.probe_request import ProbeRequest
@@ -12,7 +13,7 @@ from gradlint.launch.launcher import Outcome
 from gradlint.launch.ranks import Ranks
 from gradlint.launch.session import Crash, Job, ProcessResult
 from gradlint.record.catalog import UNREADABLE
-from gradlint.record.finding import Location, Probe, Report, Stopped
+from gradlint.record.finding import Finding, Location, Probe, Report, Stopped
 from gradlint.record.observation import Observation
 from gradlint.report.words import place
 from gradlint.settings.finishing import relative
@@ -33,50 +34,79 @@ def witnesses(outcome: Outcome) -> list[ProcessResult]:
 
 def judge(request: ProbeRequest, job: Job, outcome: Outcome, static: Report, ranks: Ranks) -> Report:
     """The report, not yet finished."""
-    observations = [result.observation for result in witnesses(outcome) if result.observation]
-    whole = combine(observations) if len(observations) > 1 else observations[0] if observations else Observation()
-    merged = merge(static.findings, whole, allow=tuple(job.allow))
+    merged = merge(static.findings, _as_one(_observations(outcome)), allow=tuple(job.allow))
 
     stopped, crash = _stopped(outcome), _crash(outcome)
     if stopped == "finished" and crash is not None and not merged.backward_passes:
         stopped = "crash"  # of a worker that the script did not look after
-    findings = list(merged.findings)
+    findings = merged.findings
     failure = next((result.failure for result in outcome.results if result.failure), None)
-    if failure is None and stopped == "crash" and crash is not None and crash.syntax_column:
-        at = _location(job, crash.path, crash.line, crash.syntax_column)
-        if not any(
-            (found.rule, found.severity, found.location.path) == (UNREADABLE, "error", at.path) for found in findings
-        ):
-            findings.append(Unreadable(crash.summary, at).finding())
-    elif failure is None and stopped == "crash" and not merged.crash_explained:
-        failure = _crash_message(request, job, outcome, crash)
-    elif failure is None and stopped != "crash" and not merged.backward_passes:
+    if failure is None and stopped == "crash":
+        if crash is not None and crash.syntax_column:
+            findings = _with_syntax_error(findings, job, crash)
+        elif not merged.crash_explained:
+            failure = _crash_message(request, job, outcome, crash)
+    elif failure is None and not merged.backward_passes:
         failure = _nothing_seen(request, job, outcome, stopped)
 
-    emulated = job.device == "emulate" or any(result.emulated for result in outcome.results)
-    device = "emulated-cuda" if emulated else merged.device
-    notices = [*merged.notices, *(notice for result in outcome.results for notice in result.notices)]
-    if len(observations) > 1:
-        are_ranks = len({result.rank for result in witnesses(outcome)}) == len(observations)
-        notices.append(f"Merged over {len(observations)} {'ranks' if are_ranks else 'processes'}.")
-    if ranks.everywhere > ranks.count:
-        notices.append(f"This report covers the {ranks.count} of {ranks.everywhere} ranks that ran on this machine.")
-    if job.device.startswith("cuda") and device == "cpu" and merged.backward_passes:
-        notices.append("The script kept its parameters on the CPU, although a GPU was there for it.")
-    if stopped == "timeout" and merged.backward_passes:
-        notices.append(f"The time-out of {request.timeout:g} s came first{_whereabouts(job, outcome)}.")
     run = Probe(
-        device,
+        _device(job, outcome, merged),
         merged.steps,
         stopped,
         merged.parameters,
         merged.cuts if request.show_cuts else (),
         outcome.changes.diverted,
         outcome.changes.created,
-        tuple(dict.fromkeys(notices)),
+        tuple(
+            dict.fromkeys(
+                (*merged.notices, *_process_notices(outcome, ranks), *_run_notices(request, job, outcome, merged))
+            )
+        ),
     )
     skipped = (*static.skipped, *merged.skipped)
-    return replace(static, findings=tuple(findings), probe=run, failure=failure or static.failure, skipped=skipped)
+    return replace(static, findings=findings, probe=run, failure=failure or static.failure, skipped=skipped)
+
+
+def _observations(outcome: Outcome) -> list[Observation]:
+    return [result.observation for result in witnesses(outcome) if result.observation]
+
+
+def _as_one(observations: list[Observation]) -> Observation:
+    if len(observations) > 1:
+        return combine(observations)
+    return observations[0] if observations else Observation()
+
+
+def _with_syntax_error(findings: tuple[Finding, ...], job: Job, crash: Crash) -> tuple[Finding, ...]:
+    """`findings` with one for the file that did not compile, unless the static check has said so."""
+    at = _location(job, crash.path, crash.line, crash.syntax_column)
+    if any((found.rule, found.severity, found.location.path) == (UNREADABLE, "error", at.path) for found in findings):
+        return findings
+    return (*findings, Unreadable(crash.summary, at).finding())
+
+
+def _device(job: Job, outcome: Outcome, seen: Observation) -> str:
+    emulated = job.device == "emulate" or any(result.emulated for result in outcome.results)
+    return "emulated-cuda" if emulated else seen.device
+
+
+def _process_notices(outcome: Outcome, ranks: Ranks) -> Iterator[str]:
+    for result in outcome.results:
+        yield from result.notices
+    if (number := len(_observations(outcome))) > 1:
+        are_ranks = len({result.rank for result in witnesses(outcome)}) == number
+        yield f"Merged over {number} {'ranks' if are_ranks else 'processes'}."
+    if ranks.everywhere > ranks.count:
+        yield f"This report covers the {ranks.count} of {ranks.everywhere} ranks that ran on this machine."
+
+
+def _run_notices(request: ProbeRequest, job: Job, outcome: Outcome, seen: Observation) -> Iterator[str]:
+    if not seen.backward_passes:
+        return
+    if job.device.startswith("cuda") and _device(job, outcome, seen) == "cpu":
+        yield "The script kept its parameters on the CPU, although a GPU was there for it."
+    if _stopped(outcome) == "timeout":
+        yield f"The time-out of {request.timeout:g} s came first{_whereabouts(job, outcome)}."
 
 
 def _stopped(outcome: Outcome) -> Stopped:
@@ -97,8 +127,10 @@ def _crash_message(request: ProbeRequest, job: Job, outcome: Outcome, crash: Cra
     if crash is not None:
         where = f" at {_place(job, crash.path, crash.line)}" if crash.path else ""
         verb = "ended" if crash.summary.startswith("exit") else "crashed"
-        advice = crash.advice or _MAGICS_SKIPPED * (job.text != job.written)
-        return f"{name} {verb}{where} with {crash.summary}" + f"\n{advice}" * bool(advice)
+        message = f"{name} {verb}{where} with {crash.summary}"
+        if crash.advice or job.text != job.written:
+            message += f"\n{crash.advice or _MAGICS_SKIPPED}"
+        return message
     if outcome.old_python:
         return f"the probe needs Python 3.11 or later, and {request.python} is Python {outcome.old_python}"
     status = next(filter(None, outcome.statuses), 0)
@@ -106,7 +138,7 @@ def _crash_message(request: ProbeRequest, job: Job, outcome: Outcome, crash: Cra
         return f"{request.python or sys.executable} did not start as a Python interpreter (exit status {status})"
     if status >= 0:
         return f"{name} ended with exit status {status}"
-    advice = "\nThe system does that to a process that takes too much memory." * (-status == signal.SIGKILL)
+    advice = "\nThe system does that to a process that takes too much memory." if -status == signal.SIGKILL else ""
     return f"{name} was killed by signal {-status} ({signal.strsignal(-status)}){advice}"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gradlint.launch.session import Job
 from gradlint.settings.config import Settings, UsageError
-from gradlint.settings.selection import suggestion
+from gradlint.settings.selection import suggestion, with_hint
 from gradlint.source.text import is_notebook
 from gradlint.trial.model_spec import ModelSpec, SpecError, is_model_target
 
@@ -101,4 +101,4 @@ def _check_file(path: str) -> None:
     hint = "" if folder else _LAUNCHERS.get(name.rstrip("0123456789."), "")
     with suppress(OSError, ValueError):
         hint = hint or suggestion(name, os.listdir(folder or "."))
-    raise UsageError(f"no such file: {path or repr(path)}" + f"; {hint}" * bool(hint))
+    raise UsageError(with_hint(f"no such file: {path or repr(path)}", hint))

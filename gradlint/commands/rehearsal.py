@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import glob
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from gradlint.commands.watch import watch
 from gradlint.record.finding import Parameter, Report
-from gradlint.settings.selection import suggestion
+from gradlint.settings.selection import suggestion, with_hint
 from gradlint.trial.restore import Restorer, forked_randomness
 from gradlint.trial.training import NOTHING_TO_TRAIN, ModelError, Trial
 
@@ -30,7 +30,7 @@ def select(model: nn.Module, wanted: Any) -> list[str]:
             found = {id(p) for name, p in aliases.items() if fnmatchcase(name, one) or fnmatchcase(name, f"{one}.*")}
             if not found:
                 hint = suggestion(one, [*aliases, *(name for name, _ in model.named_modules())])
-                raise ValueError(f"frozen: `{one}` matches no parameter of the model" + f"; {hint}" * bool(hint))
+                raise ValueError(with_hint(f"frozen: `{one}` matches no parameter of the model", hint))
         elif isinstance(one, nn.Module | Tensor):
             found = set(map(id, one.parameters() if isinstance(one, nn.Module) else [one]))
             if not found <= set(map(id, aliases.values())):
@@ -72,6 +72,11 @@ def rehearse(
             raise crash
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise ModelError(NOTHING_TO_TRAIN)
+    return _with_own_rows(report, model, names)
+
+
+def _with_own_rows(report: Report, model: nn.Module, names: Mapping[int, str]) -> tuple[Report, dict[str, Parameter]]:
+    """`report` with the model's rows first, and those rows by the model's names. `names` holds the watch's, by id."""
     assert report.probe is not None
     rows = {row.name: row for row in report.probe.parameters}
     own = {name: rows.pop(names[id(parameter)]) for name, parameter in model.named_parameters()}

@@ -10,7 +10,7 @@ from gradlint.commands import check
 from gradlint.diagnose.merge import merge
 from gradlint.observe.observer import Observer
 from gradlint.record.finding import Probe, Report, Skipped, Stopped
-from gradlint.settings.config import Settings, load_settings
+from gradlint.settings.config import Settings, settings_for_call
 from gradlint.settings.finishing import finish
 
 NO_BACKWARD = "no backward pass seen: the watched code called neither backward() nor autograd.grad()"
@@ -24,9 +24,7 @@ def watch(*, allow: Names = None, ignore: Names = None, select: Names = None, sh
     `allow`, `ignore` and `select` mean what the flags mean, and `show_cuts` lists the intended cuts as well.
     Raises ValueError for bad settings.
     """
-    lists = {"allow": allow, "ignore": ignore, "select": select}
-    flags = {name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value}
-    return Watch(load_settings(None, config=(), isolated=False, **flags), show_cuts)
+    return Watch(settings_for_call(allow=allow or None, ignore=ignore or None, select=select or None), show_cuts)
 
 
 class Watch:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType
+from typing import TypeVar
 
 import gradlint
 from gradlint.child.write_guard.journal import Changes, settle
@@ -19,6 +20,8 @@ from gradlint.launch import processes
 from gradlint.launch.ranks import Ranks
 from gradlint.launch.session import JOB_VARIABLE, Job, ProcessResult, Session
 from gradlint.record.finding import Stopped
+
+T = TypeVar("T")
 
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(gradlint.__file__)), "child", "startup")
 
@@ -72,17 +75,17 @@ class Launch:
     def __exit__(self, *exception: object) -> None:
         self._undo.close()
 
-    def meanwhile(self, work: Callable[[], None]) -> bool:
-        """Does `work` while the script runs. False if a second Ctrl-C cut it short."""
+    def meanwhile(self, work: Callable[[], T]) -> T | None:
+        """What `work` gives, done while the script runs. None if a second Ctrl-C cut it short."""
         try:
             self._busy = True
-            work()
+            done = work()
             self._busy = False
         except KeyboardInterrupt:
-            return False
+            return None
         finally:
             self._busy = False
-        return True
+        return done
 
     def wait(self) -> Outcome | None:
         """None on a rank that leaves the report to another."""

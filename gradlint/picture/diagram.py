@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
+from gradlint.record.catalog import rules
 from gradlint.record.finding import Finding, Location, Parameter, Report
 from gradlint.report.words import place
 from gradlint.settings.finishing import relative
@@ -18,7 +19,7 @@ Health = Literal["trains", "idle", "starved"]
 
 
 @dataclass(eq=False)
-class Leaf:
+class TrainableBox:
     names: list[str]
     shape: tuple[int, ...]
     health: Health = "trains"
@@ -26,31 +27,34 @@ class Leaf:
 
 
 @dataclass(eq=False)
-class Operation:
+class OperationBox:
     kinds: Counter[str]
-    inputs: list[Leaf | Operation] = field(default_factory=list)
+    inputs: list[Node] = field(default_factory=list)
+
+
+Node = TrainableBox | OperationBox
 
 
 @dataclass(eq=False)
-class Loss:
+class LossBox:
     label: str
     shape: tuple[int, ...]
-    inputs: list[Leaf | Operation]
+    inputs: list[Node]
 
 
 @dataclass(eq=False)
 class DrawnCut:
     label: str
     blamed: bool
-    inputs: list[Leaf | Operation] = field(default_factory=list)
-    entries: list[Leaf | Operation | Loss] = field(default_factory=list)  # where its values join the live graph
+    inputs: list[Node] = field(default_factory=list)
+    entries: list[Node | LossBox] = field(default_factory=list)  # where its values join the live graph
 
 
 @dataclass
 class Diagram:
-    leaves: list[Leaf] = field(default_factory=list)
-    operations: list[Operation] = field(default_factory=list)
-    losses: list[Loss] = field(default_factory=list)
+    trainables: list[TrainableBox] = field(default_factory=list)
+    operations: list[OperationBox] = field(default_factory=list)
+    losses: list[LossBox] = field(default_factory=list)
     cuts: list[DrawnCut] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
@@ -63,13 +67,14 @@ def diagram_of(graphs: list[dict[str, Any]], report: Report) -> Diagram:
     return builder.diagram
 
 
-def behind(inputs: Iterable[Leaf | Operation]) -> set[Leaf | Operation]:
+def behind(inputs: Iterable[Node]) -> set[Node]:
     """`inputs`, and all that they are computed from."""
     pending, found = list(inputs), set()
     while pending:
         if (item := pending.pop()) not in found:
             found.add(item)
-            pending += item.inputs if isinstance(item, Operation) else ()
+            if isinstance(item, OperationBox):
+                pending += item.inputs
     return found
 
 
@@ -77,53 +82,61 @@ class _Builder:
     def __init__(self, report: Report) -> None:
         self.diagram = Diagram()
         self._findings = report.findings
-        self._rows = {row.name: row for row in (report.probe.parameters if report.probe else ())}
-        self._leaves: dict[str, Leaf] = {}
-        self._nodes: dict[int, Leaf | Operation] = {}
+        self._rows = {row.name: row for row in report.probe.parameters} if report.probe else {}
+        self._trainables: dict[str, TrainableBox] = {}
+        self._nodes: dict[int, Node] = {}
         self._cuts: dict[Finding | str, DrawnCut] = {}
 
     def add_graph(self, graph: dict[str, Any]) -> None:
-        nodes = self._nodes
-        leaves, new = ([one for one in graph[kind] if one["node"] not in nodes] for kind in ("leaves", "operations"))
-        operations = {one["node"]: Operation(Counter([one["name"]])) for one in new}
-        nodes.update({leaf["node"]: self._leaf(leaf["name"], tuple(leaf["shape"])) for leaf in leaves})
-        nodes.update(operations)
-        for one in new:
-            operations[one["node"]].inputs = [nodes[index] for index in one["inputs"]]
+        self._add_nodes(graph)
         label = f"loss\n{relative(graph['path'])}:{graph['line']}" if _is_script(graph["path"]) else "loss"
         losses = [
-            Loss(label, tuple(root["shape"]), [] if root["node"] is None else [nodes[root["node"]]])
+            LossBox(label, tuple(root["shape"]), [] if root["node"] is None else [self._nodes[root["node"]]])
             for root in graph["roots"]
         ]
-        self.diagram.operations += operations.values()
         self.diagram.losses += losses
         for seen in graph["cuts"]:
             at = Location(**seen["location"])
             cut = self._cut(replace(at, path=relative(at.path)), seen["operation"])
             if seen["source"] is None:
-                cut.inputs += [self._leaf(name) for name in seen["sources"] if name in self._rows]
+                cut.inputs += [self._trainable(name) for name in seen["sources"] if name in self._rows]
             else:
-                cut.inputs.append(nodes[seen["source"]])
-            cut.entries += losses[:1] if seen["entry"] is None else [nodes[seen["entry"]]]
+                cut.inputs.append(self._nodes[seen["source"]])
+            cut.entries += losses[:1] if seen["entry"] is None else [self._nodes[seen["entry"]]]
+
+    def _add_nodes(self, graph: dict[str, Any]) -> None:
+        """Those that no earlier graph shares."""
+        for leaf in graph["leaves"]:
+            if leaf["node"] not in self._nodes:
+                self._nodes[leaf["node"]] = self._trainable(leaf["name"], tuple(leaf["shape"]))
+        new = [one for one in graph["operations"] if one["node"] not in self._nodes]
+        operations = {one["node"]: OperationBox(Counter([one["name"]])) for one in new}
+        self._nodes.update(operations)
+        for one in new:
+            operations[one["node"]].inputs = [self._nodes[index] for index in one["inputs"]]
+        self.diagram.operations += operations.values()
 
     def add_verdicts(self) -> None:
         for row in self._rows.values():
             if self._health(row) == "starved" or row.status not in ("trains", "frozen"):
-                self._leaf(row.name)
+                self._trainable(row.name)
         for finding in self._findings:
-            # What leaves torch as a float or an array may have a line, but no node, to show for it.
-            if finding.rule.startswith(("GRD1", "GRD30")) and finding.severity == "error":
-                self._cuts.setdefault(finding, DrawnCut(_label(finding), True, [], [*self.diagram.losses[:1]]))
-            # Nor is there a graph under no_grad, or more than one pass through the line on record.
-            if cut := self._cuts.get(finding):
-                shown = behind(cut.inputs)
-                victims = [self._leaf(name) for name in self._rows if _names(finding, name)]
-                cut.inputs += [leaf for leaf in victims if leaf not in shown and (leaf.health != "trains" or not shown)]
+            self._add_finding(finding)
         # One without inputs is from trainables that are gone, such as a model that only gave initial values.
         intended = [cut for cut in self._cuts.values() if cut.inputs and not cut.blamed]
         self.diagram.cuts = [cut for cut in self._cuts.values() if cut.blamed] + intended[:MOST_INTENDED_CUTS]
         if left_out := len(intended[MOST_INTENDED_CUTS:]):
             self.diagram.remarks.append(f"cuts that no finding blames: {left_out} more, which --show-cuts lists")
+
+    def _add_finding(self, finding: Finding) -> None:
+        # What leaves torch as a float or an array may have a line, but no node, to show for it.
+        if rules()[finding.rule].blames_a_cut and finding.severity == "error":
+            self._cuts.setdefault(finding, DrawnCut(_label(finding), True, [], [*self.diagram.losses[:1]]))
+        # Nor is there a graph under no_grad, or more than one pass through the line on record.
+        if cut := self._cuts.get(finding):
+            shown = behind(cut.inputs)
+            victims = [self._trainable(name) for name in self._rows if _names(finding, name)]
+            cut.inputs += [box for box in victims if box not in shown and (box.health != "trains" or not shown)]
 
     def _cut(self, at: Location, operation: str) -> DrawnCut:
         for finding in self._findings:
@@ -133,17 +146,17 @@ class _Builder:
         label = f"{operation}\n{place(at, column=False)}"
         return self._cuts.setdefault(label, DrawnCut(label, False))
 
-    def _leaf(self, name: str, shape: tuple[int, ...] = ()) -> Leaf:
-        if name and name in self._leaves:
-            return self._leaves[name]
-        leaf = self._leaves[name] = Leaf([name], shape, "idle")
+    def _trainable(self, name: str, shape: tuple[int, ...] = ()) -> TrainableBox:
+        if name and name in self._trainables:
+            return self._trainables[name]
+        trainable = self._trainables[name] = TrainableBox([name], shape, "idle")
         if row := self._rows.get(name):
-            leaf.shape, leaf.health = row.shape, self._health(row)
+            trainable.shape, trainable.health = row.shape, self._health(row)
             if row.status != "trains":
-                leaf.remark = row.detail or row.status.replace("-", " ")
-                leaf.remark += f", {place(row.blamed, column=False)}" if row.blamed else ""
-        self.diagram.leaves.append(leaf)
-        return leaf
+                trainable.remark = row.detail or row.status.replace("-", " ")
+                trainable.remark += f", {place(row.blamed, column=False)}" if row.blamed else ""
+        self.diagram.trainables.append(trainable)
+        return trainable
 
     def _health(self, row: Parameter) -> Health:
         if row.status == "trains":

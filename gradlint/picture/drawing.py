@@ -9,12 +9,12 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from gradlint.picture.collapse import pattern
-from gradlint.picture.diagram import Diagram, DrawnCut, Leaf, Loss, Operation
+from gradlint.picture.diagram import Diagram, DrawnCut, LossBox, Node, OperationBox, TrainableBox
 
 SIGNATURE = "Drawn by gradlint"
 RED, GREY = "#c62828", "#757575"
 LONGEST_LINE = 80
-_LEAF_STYLES = {
+_TRAINABLE_STYLES = {
     "trains": {},
     "idle": {"fillcolor": "white", "color": GREY},
     "starved": {"fillcolor": RED, "color": RED, "fontcolor": "white"},
@@ -36,35 +36,19 @@ class _Tensor:
 
 
 def draw(diagram: Diagram) -> str:
-    # torchviz labels a node with the name of its class.
-    nodes: dict[object, Any] = {one: type(_text(_operation_label(one)), (), {})() for one in diagram.operations}
-    nodes |= {leaf: _Tensor(leaf.shape) for leaf in diagram.leaves}
-    for operation in diagram.operations:
-        nodes[operation].next_functions = [(nodes[one], 0) for one in operation.inputs if isinstance(one, Operation)]
-    for loss in diagram.losses:
-        nodes[loss] = _Tensor(loss.shape, next((nodes[one] for one in loss.inputs if isinstance(one, Operation)), None))
-    stumps = [_Tensor(grad_fn=nodes[one]) for cut in diagram.cuts for one in cut.inputs if isinstance(one, Operation)]
-    with warnings.catch_warnings(action="ignore"):  # of torchviz's use of distutils
-        from torchviz import make_dot  # type: ignore[import-untyped]
-
-        dot = make_dot((*(nodes[one] for one in (*diagram.losses, *diagram.leaves)), *stumps))
-
-    # The stumps served only to have the severed parts drawn.
-    unwanted = {str(id(stump)) for stump in stumps}
-    dot.body = [line for line in dot.body if not unwanted.intersection(_ends(line))]
-    names = {item: str(id(node)) for item, node in nodes.items()}
-    for leaf in diagram.leaves:
-        dot.node(names[leaf], _text(_leaf_label(leaf)), **{"fillcolor": "lightblue"} | _LEAF_STYLES[leaf.health])
+    dot, names = _drawn_by_torchviz(diagram)
+    for box in diagram.trainables:
+        dot.node(names[box], _text(_trainable_label(box)), **{"fillcolor": "lightblue"} | _TRAINABLE_STYLES[box.health])
     for loss in diagram.losses:
         dot.node(names[loss], _text(loss.label))
-    users: list[Operation | Loss] = [*diagram.operations, *diagram.losses]
+    users: list[OperationBox | LossBox] = [*diagram.operations, *diagram.losses]
     for user in users:
-        dot.edges((names[one], names[user]) for one in user.inputs if isinstance(one, Leaf))
+        dot.edges((names[one], names[user]) for one in user.inputs if isinstance(one, TrainableBox))
     for number, cut in enumerate(diagram.cuts):
         _draw_cut(dot, cut, f"cut{number}", names)
     # In a column, since side by side they would make the picture too wide to read.
     used = {one for user in users for one in user.inputs} | {one for cut in diagram.cuts for one in cut.inputs}
-    for upper, lower in pairwise(leaf for leaf in diagram.leaves if leaf not in used):
+    for upper, lower in pairwise(box for box in diagram.trainables if box not in used):
         dot.edge(names[upper], names[lower], style="invis")
 
     dot.comment = SIGNATURE
@@ -72,6 +56,31 @@ def draw(diagram: Diagram) -> str:
     dot.graph_attr["label"] = _text("\n".join(["", *diagram.remarks]) if diagram.remarks else "")
     dot.edge_attr = {"fontname": "monospace", "fontsize": "10", "arrowsize": "0.7"}
     return _renumbered(dot.source)
+
+
+def _drawn_by_torchviz(diagram: Diagram) -> tuple[Any, dict[object, str]]:
+    """The boxes and the edges between operations as a Graphviz graph, and the name that each box has in it."""
+    # torchviz labels a node with the name of its class.
+    nodes: dict[object, Any] = {one: type(_text(_operation_label(one)), (), {})() for one in diagram.operations}
+    nodes |= {box: _Tensor(box.shape) for box in diagram.trainables}
+
+    def functions(inputs: list[Node]) -> list[Any]:
+        return [nodes[one] for one in inputs if isinstance(one, OperationBox)]
+
+    for operation in diagram.operations:
+        nodes[operation].next_functions = [(function, 0) for function in functions(operation.inputs)]
+    for loss in diagram.losses:
+        nodes[loss] = _Tensor(loss.shape, next(iter(functions(loss.inputs)), None))
+    stumps = [_Tensor(grad_fn=function) for cut in diagram.cuts for function in functions(cut.inputs)]
+    with warnings.catch_warnings(action="ignore"):  # of torchviz's use of distutils
+        from torchviz import make_dot  # type: ignore[import-untyped]
+
+        dot = make_dot((*(nodes[one] for one in (*diagram.losses, *diagram.trainables)), *stumps))
+
+    # The stumps served only to have the severed parts drawn.
+    unwanted = {str(id(stump)) for stump in stumps}
+    dot.body = [line for line in dot.body if not unwanted.intersection(_ends(line))]
+    return dot, {item: str(id(node)) for item, node in nodes.items()}
 
 
 def _draw_cut(dot: Any, cut: DrawnCut, joint: str, names: dict[object, str]) -> None:
@@ -88,7 +97,7 @@ def _draw_cut(dot: Any, cut: DrawnCut, joint: str, names: dict[object, str]) -> 
         dot.edge(sources[0], entry, label if index == 0 else None, **style)
 
 
-def _operation_label(operation: Operation) -> str:
+def _operation_label(operation: OperationBox) -> str:
     total = operation.kinds.total()
     if total == 1:
         return next(iter(operation.kinds))
@@ -98,12 +107,12 @@ def _operation_label(operation: Operation) -> str:
     return "\n".join([*lines, f"and {rest:,} more"] if rest else lines)
 
 
-def _leaf_label(leaf: Leaf) -> str:
-    if len(leaf.names) == 1:
-        lines = [leaf.names[0], f"({', '.join(map(str, leaf.shape))})"]
+def _trainable_label(trainable: TrainableBox) -> str:
+    if len(trainable.names) == 1:
+        lines = [trainable.names[0], f"({', '.join(map(str, trainable.shape))})"]
     else:
-        lines = [_common_name(leaf.names), f"({len(leaf.names):,} tensors)"]
-    return "\n".join(filter(None, [*lines, leaf.remark]))
+        lines = [_common_name(trainable.names), f"({len(trainable.names):,} tensors)"]
+    return "\n".join(filter(None, [*lines, trainable.remark]))
 
 
 def _common_name(names: list[str]) -> str:

@@ -20,6 +20,7 @@ class Rule:
     summary: str
     help: str  # what to write instead, where a finding has nothing more specific to say
     page: str = field(repr=False)  # Markdown, without the front matter
+    blames_a_cut: bool = False  # whether its findings lie where the graph is cut
 
 
 @cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from gradlint.record.finding import Finding, Location
 from gradlint.report.style import Line, Style, printable, width
@@ -29,7 +30,7 @@ class _Mark:
 
 
 def shown_lines(location: Location) -> range:
-    last = location.end_line - (location.end_column == 1 and location.end_line > location.line)
+    last = location.end_line - 1 if location.end_column == 1 else location.end_line
     return range(location.line, max(location.line, min(last, location.line + _MOST_LINES - 1)) + 1)
 
 
@@ -52,27 +53,34 @@ def excerpt(finding: Finding, read: ReadLine) -> Iterator[Line]:
         if index:
             yield [("frame", f"{pad} |")]
         yield [("frame", f"{pad}{':::' if index else '-->'} "), ("", place(head))]
-        numbers = sorted({number for mark in block for number in mark.lines})
-        texts = {number: text for number in numbers if (text := read(path, cell, number)) is not None}
-        if texts:
-            yield [("frame", f"{pad} |")]
-        for number, text in texts.items():
-            here = sorted((mark for mark in block if number in mark.lines), key=lambda mark: mark.sign != "^")
-            yield from _marked_line(number, text, here, pad)
-        for mark in block:
-            if mark.sign == "-" and mark.location.line not in texts:
-                yield [("frame", f"{pad} = "), ("", f"{place(mark.location)}: {mark.label}")]
+        yield from _block(block, partial(read, path, cell), pad)
+
+
+def _block(marks: list[_Mark], read: Callable[[int], str | None], pad: str) -> Iterator[Line]:
+    """The marked lines of one file or cell. A related place whose line cannot be read is named instead."""
+    numbers = sorted({number for mark in marks for number in mark.lines})
+    texts = {number: text for number in numbers if (text := read(number)) is not None}
+    if texts:
+        yield [("frame", f"{pad} |")]
+    for number, text in texts.items():
+        here = sorted((mark for mark in marks if number in mark.lines), key=lambda mark: mark.sign != "^")
+        yield from _marked_line(number, text, here, pad)
+    for mark in marks:
+        if mark.sign == "-" and mark.location.line not in texts:
+            yield [("frame", f"{pad} = "), ("", f"{place(mark.location)}: {mark.label}")]
 
 
 def _marked_line(number: int, text: str, marks: list[_Mark], pad: str) -> Iterator[Line]:
     spans = [_span(mark.location, number, text) for mark in marks]
     left = max(spans[0][0] - _WIDEST // 4, 0) if len(text) > _WIDEST and spans[0][1] > _WIDEST else 0
     right = left + _WIDEST
+    before = "..." if left else ""
+    after = "..." if len(text) > right else ""
 
     def shown(end: int) -> str:
-        return "..." * bool(left) + printable(text[left : max(min(end, right), left)].replace("\t", "    "))
+        return before + printable(text[left : max(min(end, right), left)].replace("\t", "    "))
 
-    yield [("frame", f"{number:>{len(pad)}} | "), ("", shown(right) + "..." * (len(text) > right))]
+    yield [("frame", f"{number:>{len(pad)}} | "), ("", shown(right) + after)]
     for mark, (start, end) in zip(marks, spans, strict=True):
         indent = width(shown(start))
         signs = mark.sign * max(width(shown(end)) - indent, 1)

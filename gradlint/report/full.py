@@ -11,7 +11,7 @@ from gradlint.report.parameters import table
 from gradlint.report.skipped import Showing
 from gradlint.report.style import Line, indented
 from gradlint.report.summary import summary
-from gradlint.report.words import count, place
+from gradlint.report.words import count, place, remarks, some
 from gradlint.source.text import load
 
 _MOST_FILES = 10
@@ -40,11 +40,10 @@ def finding_lines(finding: Finding, read: ReadLine) -> Iterator[Line]:
     yield [(finding.severity, f"{finding.severity}[{finding.rule}]"), ("bold", f": {finding.message}")]
     yield from excerpt(finding, read)
     pad = " " * gutter_width(finding)
-    for heading, text in (("observed", finding.observed), ("help", finding.help)):
-        if text:
-            first, *rest = text.split("\n")
-            yield [("frame", f"{pad} = "), ("bold", heading), ("", f": {first}")]
-            yield from indented(rest, len(pad) + len(heading) + 5)
+    for heading, text in remarks(finding):
+        first, *rest = text.split("\n")
+        yield [("frame", f"{pad} = "), ("bold", heading), ("", f": {first}")]
+        yield from indented(rest, len(pad) + len(heading) + 5)
 
 
 def run_summary(probe: Probe) -> str:
@@ -56,8 +55,8 @@ def run_details(probe: Probe) -> Iterator[Line]:
     if probe.cuts:
         yield [("bold", "Cuts that no finding blames")]
     for cut in probe.cuts:
-        sources = ", ".join(cut.sources[:3]) + f" and {len(cut.sources) - 3} more" * (len(cut.sources) > 3)
-        yield [("", f"  {place(cut.location)}  {cut.operation}" + f"  (from {sources})" * bool(sources))]
+        sources = f"  (from {some(cut.sources, 3)})" if cut.sources else ""
+        yield [("", f"  {place(cut.location)}  {cut.operation}{sources}")]
     yield from _files("Left as they were: the script's changes went to a scratch folder", probe.diverted)
     yield from _files("Created by the script", probe.created)
     for notice in probe.notices:

@@ -6,7 +6,7 @@ import hashlib
 
 from gradlint.record.finding import Finding, Report
 from gradlint.report.json import dumps
-from gradlint.report.words import from_checkout, place, story
+from gradlint.report.words import from_checkout, message_with_cell, story
 
 
 def render(report: Report) -> str:
@@ -30,7 +30,7 @@ def _issue(finding: Finding) -> dict[str, object]:
     in_cell = at.cell is not None
     return {
         "check_name": finding.rule,
-        "description": f"{finding.rule}: {finding.message}" + f" ({place(at)})" * in_cell,
+        "description": f"{finding.rule}: {message_with_cell(finding)}",
         "content": {"body": "\n".join(story(finding))},
         "severity": "major" if finding.severity == "error" else "info",
         "fingerprint": finding.fingerprint,

@@ -20,7 +20,7 @@ def render(report: Report) -> str:
             # CI servers follow a case by its name, so the name must be unique and must not hold a line number.
             name = " ".join(filter(None, (finding.rule, finding.scope and f"in {finding.scope}")))
             names[name] += 1
-            _add_case(suite, name + f" ({names[name]})" * (names[name] > 1), finding)
+            _add_case(suite, f"{name} ({names[name]})" if names[name] > 1 else name, finding)
     if report.failure is not None or not report.findings:
         suite = ET.SubElement(root, "testsuite", name="gradlint")
         case = ET.SubElement(suite, "testcase", name="probe" if report.probe else "check", classname="gradlint")

@@ -43,7 +43,7 @@ def table(parameters: Sequence[Parameter]) -> Iterator[Line]:
     names, sizes = max(width(cell[0]) for cell in cells), max(len(cell[1]) for cell in cells)
     statuses = max((width(cell[3]) for cell in cells if cell[4]), default=0)
     for label, size_text, style, words, blamed in cells:
-        where = f"{' ' * (statuses - width(words))}    {blamed}" * bool(blamed)
+        where = f"{' ' * (statuses - width(words))}    {blamed}" if blamed else ""
         yield [("", f"  {label}{' ' * (names - width(label))}  {size_text:>{sizes}}   "), (style, words), ("", where)]
 
 
@@ -81,34 +81,43 @@ def _starred(name: str) -> str:
 
 
 def _rows(members: list[Parameter], everyone: Counter[str], bulk: bool) -> Rows:
+    rows: Rows = {}
+    for starred, patterns in _alike(members, everyone).items():
+        group = [member for found in patterns.values() for member in found]
+        whole = len(group) in (everyone[starred], everyone[re.sub(r"\.\*$|\[\*\]$", "", starred)])
+        label = starred if whole and len(patterns) > 1 else _with_ranges(list(patterns))
+        rows[f"{label} ({count(len(group), 'tensor')})" if len(group) > 1 else label] = group
+    if bulk and len(rows) > 3:
+        rows = _by_model(members, everyone)
+    if len(rows) > _MOST_ROWS:
+        labels = list(rows)
+        rest = [member for label in labels[_MOST_ROWS - 1 :] for member in rows.pop(label)]
+        rows[f"and {count(len(rest), 'more tensor')}"] = rest
+    return rows
+
+
+def _alike(members: list[Parameter], everyone: Counter[str]) -> dict[str, Rows]:
+    """`members` under the widest patterns that cover no other tensor, and those by their form without indices."""
     ours = _tally(members)
-    alike: dict[str, dict[str, list[Parameter]]] = defaultdict(lambda: defaultdict(list))
+    alike: dict[str, Rows] = defaultdict(lambda: defaultdict(list))
     for member in members:
         prefix = next((p for p in _prefixes(member.name) if ours[p] == everyone[p]), member.name)
         if ours[prefix] == 1:
             prefix = member.name
         pattern = prefix if prefix == member.name else prefix + ("[*]" if member.name[len(prefix)] == "[" else ".*")
         alike[_starred(pattern)][pattern].append(member)
+    return alike
 
-    rows: Rows = {}
-    for starred, patterns in alike.items():
-        group = [member for found in patterns.values() for member in found]
-        whole = len(group) in (everyone[starred], everyone[re.sub(r"\.\*$|\[\*\]$", "", starred)])
-        label = starred if whole and len(patterns) > 1 else _with_ranges(list(patterns))
-        rows[label + f" ({count(len(group), 'tensor')})" * (len(group) > 1)] = group
 
-    if bulk and len(rows) > 3:
-        roots: Rows = defaultdict(list)
-        for member in members:
-            roots[_prefixes(member.name)[0]].append(member)
-        rows = {}
-        for root, group in roots.items():
-            noun = "tensor" if len(group) == everyone[root] else "other tensor"
-            rows[group[0].name if len(group) == 1 else f"{root}.* ({count(len(group), noun)})"] = group
-    if len(rows) > _MOST_ROWS:
-        labels = list(rows)
-        rest = [member for label in labels[_MOST_ROWS - 1 :] for member in rows.pop(label)]
-        rows[f"and {count(len(rest), 'more tensor')}"] = rest
+def _by_model(members: list[Parameter], everyone: Counter[str]) -> Rows:
+    """One row for each first part of a name."""
+    roots: Rows = defaultdict(list)
+    for member in members:
+        roots[_prefixes(member.name)[0]].append(member)
+    rows = {}
+    for root, group in roots.items():
+        noun = "tensor" if len(group) == everyone[root] else "other tensor"
+        rows[group[0].name if len(group) == 1 else f"{root}.* ({count(len(group), noun)})"] = group
     return rows
 
 

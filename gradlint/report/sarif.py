@@ -11,7 +11,7 @@ from gradlint.record import catalog
 from gradlint.record.finding import Finding, Location, Report
 from gradlint.report.json import dumps
 from gradlint.report.skipped import fuel_warnings
-from gradlint.report.words import from_checkout, place
+from gradlint.report.words import from_checkout, message_with_cell, place, remarks
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
@@ -20,7 +20,8 @@ def render(report: Report) -> str:
     codes = sorted({finding.rule for finding in report.findings})
     notifications = [("note", notice) for notice in report.probe.notices] if report.probe else []
     notifications += [("warning", warning) for warning in fuel_warnings(report)]
-    notifications += [("error", report.failure)] if report.failure is not None else []
+    if report.failure is not None:
+        notifications.append(("error", report.failure))
     invocation = {
         "executionSuccessful": report.failure is None,
         "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notifications],
@@ -49,14 +50,12 @@ def _rule(rule: catalog.Rule) -> dict[str, object]:
 def _result(finding: Finding, rule_index: int) -> dict[str, object]:
     at = finding.location
     related = list(enumerate(dict.fromkeys(finding.related), 1))
-    lines = [_text(finding.message + f" ({place(at)})" * (at.cell is not None))]
+    lines = [_text(message_with_cell(finding))]
     # GitHub shows a related location only where the message links to it.
     lines += [
         f"[{_text(place(item.location, column=False))}]({number}): {_text(item.label)}" for number, item in related
     ]
-    lines += [
-        _text(f"{name}: {text}") for name, text in (("observed", finding.observed), ("help", finding.help)) if text
-    ]
+    lines += [_text(f"{name}: {text}") for name, text in remarks(finding)]
     return {
         "ruleId": finding.rule,
         "ruleIndex": rule_index,

@@ -34,9 +34,8 @@ def width(text: str) -> int:
     """How many columns of a terminal the printable `text` takes."""
     if text.isascii():
         return len(text)
-    return sum(
-        0 if unicodedata.category(c) in ("Mn", "Me") else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text
-    )
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
 
 
 def indented(texts: Iterable[str], columns: int = 2) -> list[Line]:

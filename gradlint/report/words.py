@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from gradlint.record import catalog
@@ -10,12 +11,19 @@ from gradlint.record.finding import Finding, Location
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    """The first `most` of `names`, and how many more there are."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def place(location: Location, column: bool = True) -> str:
     cell = "" if location.cell is None else f"cell {location.cell}:"
-    return f"{location.path}:{cell}{location.line}" + f":{location.column}" * column
+    line = f"{location.path}:{cell}{location.line}"
+    return f"{line}:{location.column}" if column else line
 
 
 def from_checkout(path: str, variable: str) -> str:
@@ -33,5 +41,15 @@ def rule_name(code: str) -> str:
 def story(finding: Finding) -> list[str]:
     """What follows the message in a format that shows no code."""
     lines = [f"{place(related.location)}: {related.label}" for related in finding.related]
-    lines += [f"observed: {finding.observed}"] * bool(finding.observed)
-    return lines + [f"help: {finding.help}"] * bool(finding.help)
+    return lines + [f"{heading}: {text}" for heading, text in remarks(finding)]
+
+
+def remarks(finding: Finding) -> list[tuple[str, str]]:
+    """(heading, text) of what the run observed and of the help, where the finding has them."""
+    return [(heading, text) for heading, text in (("observed", finding.observed), ("help", finding.help)) if text]
+
+
+def message_with_cell(finding: Finding) -> str:
+    """The message for a format that cannot point into a notebook's cell."""
+    at = finding.location
+    return finding.message if at.cell is None else f"{finding.message} ({place(at)})"

@@ -112,6 +112,10 @@ def read_baseline(name: str | Path, missing_ok: bool = False) -> Baseline:
     except (ValueError, RecursionError) as error:
         cause = "it holds an unresolved merge conflict" if b"\n<<<<<<<" in data else f"it is not valid JSON ({error})"
         raise UsageError(f"{name} is not a gradlint baseline: {cause}") from error
+    return Baseline(path, _entries(document, name))
+
+
+def _entries(document: object, name: str | Path) -> tuple[Entry, ...]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UsageError(f'{name} is not a gradlint baseline: it lacks "format": "{FORMAT}"')
     if not isinstance(version := document.get("version"), int):
@@ -124,4 +128,4 @@ def read_baseline(name: str | Path, missing_ok: bool = False) -> Baseline:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict) or not all(isinstance(row.get(key), str) for key in keys):
             raise UsageError(f"the baseline {name} is damaged: entry {number} needs the strings {', '.join(keys)}")
-    return Baseline(path, tuple(Entry(*(row[key] for key in keys)) for row in rows))
+    return tuple(Entry(*(row[key] for key in keys)) for row in rows)

@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ class _Finder:
 
     def closest(self, start: Path) -> Settings | None:
         passed, found = [], None
-        for folder in (start, *start.parents) if start not in self._known else (start,):
+        for folder in chain([start], start.parents):
             if folder in self._known:
                 found = self._known[folder]
                 break
@@ -130,11 +131,13 @@ def load_settings(
     """
     cwd = Path.cwd()
     start = Path(os.path.abspath(start or cwd))
-    files = [Path(os.path.abspath(item)) for item in config if "=" not in item or os.path.isfile(item)]
-    layers = [_layer(_inline(item), cwd, "--config") for item in config if "=" in item and not os.path.isfile(item)]
-    for name, value in flags.items():
-        _check(name.replace("_", "-"), value, f"--{name.replace('_', '-')}")
-    layers.append(_Layer({name.replace("_", "-"): value for name, value in flags.items() if value is not None}, cwd))
+    files, layers = [], []
+    for item in config:
+        if "=" not in item or os.path.isfile(item):
+            files.append(Path(os.path.abspath(item)))
+        else:
+            layers.append(_layer(_inline(item), cwd, "--config"))
+    layers.append(_flag_layer(flags, cwd))
 
     if len(files) > 1:
         raise UsageError("--config takes only one settings file")
@@ -145,6 +148,21 @@ def load_settings(
         return _combine(cwd, files[0], [_layer(table, cwd, _shown(files[0])), *layers], None)
     finder = None if isolated else _Finder(layers)
     return (finder and finder.closest(start)) or _combine(start, None, layers, finder)
+
+
+def settings_for_call(**lists: str | Sequence[str] | None) -> Settings:
+    """The working directory's settings under the arguments of a Python call, where one string stands for a list."""
+    flags = {
+        name: [value] if isinstance(value, str) else list(value) for name, value in lists.items() if value is not None
+    }
+    return load_settings(None, config=(), isolated=False, **flags)
+
+
+def _flag_layer(flags: Mapping[str, object], folder: Path) -> _Layer:
+    values = {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
+    for key, value in values.items():
+        _check(key, value, f"--{key}")
+    return _Layer(values, folder)
 
 
 def _shown(file: Path) -> str:
@@ -191,9 +209,20 @@ def _layer(table: object, folder: Path, origin: str) -> _Layer:
 
 
 def _check(key: str, value: Any, origin: str) -> None:
+    _check_type(key, value, origin)
+    if key in ("select", "extend-select", "ignore"):
+        _check_rules(value, origin)
+    elif key in ("exclude", "extend-exclude"):
+        for pattern in value:
+            _check_pattern(pattern, pattern, origin)
+    elif KEYS[key] is dict:
+        for pattern, selectors in value.items():
+            _check_rules(selectors, origin)
+            _check_pattern(pattern.removeprefix("!"), pattern, origin)
+
+
+def _check_type(key: str, value: Any, origin: str) -> None:
     kind = KEYS[key]
-    if value is None:
-        return
     if kind is list and not _is_strings(value):
         raise UsageError(f"{origin} must be a list of strings")
     if kind is dict and not (isinstance(value, dict) and all(map(_is_strings, value.values()))):
@@ -203,19 +232,20 @@ def _check(key: str, value: Any, origin: str) -> None:
     if key == "output-format" and value not in FORMATS:
         raise UsageError(f"{origin} must be one of {', '.join(FORMATS)}")
 
-    selectors = value if key in ("select", "extend-select", "ignore") else []
-    if kind is dict:
-        selectors = [selector for group in value.values() for selector in group]
+
+def _check_rules(selectors: Sequence[str], origin: str) -> None:
     try:
         for selector in selectors:
             selection.codes(selector)
     except selection.UnknownRule as error:
         raise UsageError(f"{origin}: {error}") from error
-    for pattern in value if kind is dict or key in ("exclude", "extend-exclude") else ():
-        try:
-            Glob.parse(pattern.removeprefix("!" * (kind is dict)), Path.cwd())
-        except ValueError as error:
-            raise UsageError(f"{origin}: bad pattern `{pattern}`: {error}") from error
+
+
+def _check_pattern(pattern: str, written: str, origin: str) -> None:
+    try:
+        Glob.parse(pattern, Path.cwd())
+    except ValueError as error:
+        raise UsageError(f"{origin}: bad pattern `{written}`: {error}") from error
 
 
 def _is_strings(value: object) -> bool:

@@ -7,7 +7,7 @@ import os
 import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,36 +28,16 @@ SILENCED_CRASH = "the script crashed, and the finding that explains it is silenc
 def finish(report: Report, settings: Settings, contents: Mapping[Path, bytes] | None = None) -> Report:
     """`report` as the user gets it. `contents` stands in for files on disk. Raises UsageError on bad settings."""
     files = _Files(contents or {})
-    kept = []
-    repeats: Counter[tuple[str, ...]] = Counter()
-    for finding in sorted(report.findings, key=lambda finding: (finding.location.order, finding.rule)):
-        file = files[finding.location.path]
-        local = settings.for_path(file.path)
-        statement = None if finding.rule == UNREADABLE else file.statement_at(finding.location)
-        identity = (finding.rule, file.name_in_project(settings), *file.identity(statement))
-        repeats[identity] += 1
-        if (
-            not local.reports(finding.rule, file.path)
-            or (finding.victims and all(map(local.allows, finding.victims)))
-            or (finding.rule != UNREADABLE and file.suppressions.silences(finding.rule, statement))
-        ):
-            continue
-        digest = hashlib.sha256("\0".join((*identity, str(repeats[identity]))).encode("utf-8", "surrogatepass"))
-        scope, code = (statement.scope, statement.code) if statement else ("", "")
-        kept.append(replace(finding, fingerprint=digest.hexdigest()[:32], scope=scope, statement=code))
-
+    kept = [
+        finding
+        for finding in _fingerprinted(report.findings, files, settings)
+        if _is_reported(finding, files, settings)
+    ]
     failure = report.failure
     crashed = report.probe is not None and report.probe.stopped == "crash"
     if crashed and failure is None and report.errors and not any(finding.severity == "error" for finding in kept):
         failure = SILENCED_CRASH
     problems = [problem for file in files.values() for problem in file.problems()]
-    lines = {
-        (relative(at.path), at.cell, number): text
-        for finding in kept
-        for at in (finding.location, *(related.location for related in finding.related))
-        for number in shown_lines(at)
-        if (source := files[at.path].source) and (text := source.line(number, at.cell)) is not None
-    }
     return replace(
         report,
         findings=tuple(sorted(map(_relative_finding, kept), key=lambda finding: finding.location.order)),
@@ -65,9 +45,42 @@ def finish(report: Report, settings: Settings, contents: Mapping[Path, bytes] | 
         failure=failure,
         warnings=tuple(dict.fromkeys((*report.warnings, *problems))),
         files=_relative_paths(report.files),
-        lines=lines,
+        lines=_source_lines(kept, files),
         skipped=_finished_skipped(report),
     )
+
+
+def _fingerprinted(findings: Iterable[Finding], files: _Files, settings: Settings) -> Iterator[Finding]:
+    """Silenced findings are numbered too, so that silencing one does not change the fingerprint of the next."""
+    repeats: Counter[tuple[str, ...]] = Counter()
+    for finding in sorted(findings, key=lambda finding: (finding.location.order, finding.rule)):
+        file = files[finding.location.path]
+        statement = None if finding.rule == UNREADABLE else file.statement_at(finding.location)
+        identity = (finding.rule, file.name_in_project(settings), *file.identity(statement))
+        repeats[identity] += 1
+        digest = hashlib.sha256("\0".join((*identity, str(repeats[identity]))).encode("utf-8", "surrogatepass"))
+        scope, code = (statement.scope, statement.code) if statement else ("", "")
+        yield replace(finding, fingerprint=digest.hexdigest()[:32], scope=scope, statement=code)
+
+
+def _is_reported(finding: Finding, files: _Files, settings: Settings) -> bool:
+    file = files[finding.location.path]
+    local = settings.for_path(file.path)
+    if not local.reports(finding.rule, file.path) or (finding.victims and all(map(local.allows, finding.victims))):
+        return False
+    return finding.rule == UNREADABLE or not file.suppressions.silences(
+        finding.rule, file.statement_at(finding.location)
+    )
+
+
+def _source_lines(findings: Iterable[Finding], files: _Files) -> dict[tuple[str, int | None, int], str]:
+    return {
+        (relative(at.path), at.cell, number): text
+        for finding in findings
+        for at in (finding.location, *(related.location for related in finding.related))
+        for number in shown_lines(at)
+        if (source := files[at.path].source) and (text := source.line(number, at.cell)) is not None
+    }
 
 
 def _finished_skipped(report: Report) -> tuple[Skipped, ...]:
@@ -159,7 +172,7 @@ class _Files(dict[str, _File]):
 
 
 def _relative_paths(paths: Iterable[str]) -> tuple[str, ...]:
-    return tuple(relative(path) + "/" * path.endswith(("/", os.sep)) for path in paths)
+    return tuple(f"{relative(path)}/" if path.endswith(("/", os.sep)) else relative(path) for path in paths)
 
 
 def _relative_location(location: Location) -> Location:

@@ -25,7 +25,8 @@ class Glob:
             folder = folder.parent if parts.pop(0) == ".." else folder
         rest = _translate("/".join(parts))
         # The folder is escaped, since its own name may hold brackets or braces.
-        base = "" if os.path.isabs(pattern) else re.escape(folder.as_posix().rstrip("/")) + "/" * bool(parts)
+        start = re.escape(folder.as_posix().rstrip("/")) + ("/" if parts else "")
+        base = "" if os.path.isabs(pattern) else start
         try:
             name = None if "/" in pattern else re.compile(rest, re.DOTALL)
             return cls(name, re.compile(base + rest, re.DOTALL))
@@ -49,15 +50,16 @@ def _translate(pattern: str) -> str:
         elif piece == "[":
             raise ValueError("a `[` is never closed")
         elif piece[0] == "[":
-            negated = piece[1] in "!^"
-            members = "-".join(map(re.escape, re.split("-+", piece[1 + negated : -1])))
-            regex.append(f"[{'^' * negated}{members}]")
+            opening, members = ("[^", piece[2:-1]) if piece[1] in "!^" else ("[", piece[1:-1])
+            regex.append(opening + "-".join(map(re.escape, re.split("-+", members))) + "]")
         elif piece == "{":
             braces += 1
             regex.append("(?:")
-        elif braces and piece in ",}":
-            braces -= piece == "}"
-            regex.append("|" if piece == "," else ")")
+        elif braces and piece == ",":
+            regex.append("|")
+        elif braces and piece == "}":
+            braces -= 1
+            regex.append(")")
         else:
             regex.append(re.escape(piece[-1]))
     if braces:

@@ -25,10 +25,16 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     def closeness(choice: str) -> tuple[float, int]:
         ratio = SequenceMatcher(None, word[:100], choice).ratio()
         shared = sum(word[:length] == choice[:length] for length in range(len(choice)))
-        return max(ratio, 0.7 * (len(word) > 2 and word in choice)), shared
+        if len(word) > 2 and word in choice:
+            ratio = max(ratio, 0.7)
+        return ratio, shared
 
     best = max(choices, key=closeness, default=None)
     return f"did you mean `{best}`?" if best is not None and closeness(best)[0] >= 0.6 else ""
+
+
+def with_hint(message: str, hint: str) -> str:
+    return f"{message}; {hint}" if hint else message
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from gradlint.record import catalog
 from gradlint.settings import selection
@@ -68,8 +67,8 @@ class Suppressions:
         for code in ours:
             if code not in known:
                 problem = f"`noqa` needs whole codes, and `{code}` is not one"
-                with suppress(selection.UnknownRule):
-                    problem += f"; `# gradlint: ignore[{code}]` takes a prefix" * bool(selection.codes(code))
+                if any(whole.startswith(code) for whole in known):
+                    problem += f"; `# gradlint: ignore[{code}]` takes a prefix"
                 self.problems.append((statement.start, problem))
         return known.intersection(ours)
 

@@ -43,7 +43,9 @@ def walk(
         folder, names = walk.awkward.pop()
         # What the walker cannot spell it cannot ignore either.
         children = [folder / name for name in names if not _is_utf_8(str(folder / name))]
-        for child in (*children, *(walk.unignored(folder) if _is_utf_8(str(folder)) else ())):
+        if _is_utf_8(str(folder)):
+            children += walk.unignored(folder)
+        for child in children:
             if not walk.prunes(child):
                 walk.unignored(child, walk.prunes)
     if walk.error:

@@ -245,7 +245,7 @@ class Import(Stmt):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Parameter:
+class Param:
     name: str
     kind: Literal["positional", "keyword", "*", "**"]
     default: Expr | None
@@ -254,7 +254,7 @@ class Parameter:
 @dataclass(slots=True, eq=False, repr=False)
 class Function(Stmt):
     name: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[Param, ...]
     body: Block
     decorators: tuple[Expr, ...]
     words: frozenset[str]  # every name, attribute and keyword inside, which tells what the body could do

@@ -30,6 +30,7 @@ _BODY = {
     )
 }
 _IN_TEMPLATE = re.compile(r"""\\[^{}]|\{\{?|\}|'''|\"\"\"|['"\n]""", re.DOTALL)
+DEPTH_CHANGE = {"open": 1, "close": -1}  # of brackets, by the kind of token
 _DEEPEST = 500  # past any nesting that Python takes; each level of an f-string reads all that it holds again
 
 
@@ -57,7 +58,7 @@ def fields(text: str, string: Token) -> Iterator[Token]:
         for token in tokens(text, start):
             if token.start >= end:
                 break
-            depth += (token.kind == "open") - (token.kind == "close")
+            depth += DEPTH_CHANGE.get(token.kind, 0)
             yield token
         yield from repeat(Token("close", end, end), depth)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gradlint.source.lexer import tokens
+from gradlint.source.lexer import DEPTH_CHANGE, tokens
 
 # Cell magics that run their body as Python in the notebook's own namespace.
 _PYTHON_BODY = {"capture", "debug", "ipytest", "memit", "prun", "pyinstrument", "snakeviz", "time", "timeit", "wandb"}
@@ -132,7 +132,7 @@ def _masked_line(cell: str, start: int) -> str:
 def _line_end(text: str, start: int) -> int:
     depth = 0
     for token in tokens(text, start):
-        depth += (token.kind == "open") - (token.kind == "close")
+        depth += DEPTH_CHANGE.get(token.kind, 0)
         if token.kind == "newline" and depth <= 0:
             return token.end
     return len(text)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradlint.source.lexer import Token, tokens
+from gradlint.source.lexer import DEPTH_CHANGE, Token, tokens
 from gradlint.source.text import Source
 
 _DEFINITION = re.compile(r"(?:async )?(?:def|class) (\w+)")
@@ -65,7 +65,7 @@ def _logical_lines(text: str) -> Iterator[list[Token]]:
                 yield line
                 line = []
         elif token.kind != "continuation":
-            depth = max(depth + (token.kind == "open") - (token.kind == "close"), 0)
+            depth = max(depth + DEPTH_CHANGE.get(token.kind, 0), 0)
             line.append(token)
     if line:
         yield line

@@ -252,7 +252,7 @@ def _bind(run: Run, node: ir.Function, scope: Scope, arguments: Arguments) -> No
         slots[parameter.name] = value
 
 
-def _left_out(run: Run, arguments: Arguments, rest: Value | None, parameter: ir.Parameter) -> Value:
+def _left_out(run: Run, arguments: Arguments, rest: Value | None, parameter: ir.Param) -> Value:
     """An argument that may have come with `*` or `**`."""
     if rest is not None:
         return opaque.part(rest, parameter.name) if type(rest) is Unknown else rest
@@ -267,7 +267,7 @@ def _left_out(run: Run, arguments: Arguments, rest: Value | None, parameter: ir.
     return Unknown()
 
 
-def parameters_of(callee: Value | None) -> tuple[ir.Parameter, ...]:
+def parameters_of(callee: Value | None) -> tuple[ir.Param, ...]:
     """Those that are not bound yet."""
     if type(callee) is Bound:
         return parameters_of(callee.callee)[len(callee.args) :]

@@ -103,8 +103,9 @@ def _in_pool(contents: Mapping[str, bytes], chunks: list[list[str]], workers: in
     except (BrokenProcessPool, OSError):
         return
     finally:
-        for worker in set(multiprocessing.active_children()) - others if unfinished else ():
-            worker.terminate()
+        if unfinished:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
         pool.shutdown(cancel_futures=True)
 
 

@@ -17,7 +17,7 @@ from torch import nn
 from gradlint.observe.sketch import GraphRecorder
 from gradlint.picture import check_destination, write_picture
 from gradlint.picture.collapse import MOST_BOXES, collapse
-from gradlint.picture.diagram import Diagram, DrawnCut, Leaf, Loss, Operation, behind
+from gradlint.picture.diagram import Diagram, DrawnCut, LossBox, OperationBox, TrainableBox, behind
 from gradlint.record.finding import Finding, Location, Parameter, Probe, Report
 
 needs_dot = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
@@ -110,11 +110,11 @@ def test_bad_destinations_are_refused_before_the_run(monkeypatch):
 
 
 def test_a_row_of_victims_becomes_one_box():
-    victims = [Leaf([f"encoder.{index}.w"], (), "starved") for index in range(9)]
-    loss = Loss("loss", (), [])
+    victims = [TrainableBox([f"encoder.{index}.w"], (), "starved") for index in range(9)]
+    loss = LossBox("loss", (), [])
     small = collapse(Diagram(victims, [], [loss], [DrawnCut("no_grad", True, victims, [loss])]))
-    assert [len(leaf.names) for leaf in small.leaves] == [9]
-    assert small.cuts[0].inputs == small.leaves
+    assert [len(leaf.names) for leaf in small.trainables] == [9]
+    assert small.cuts[0].inputs == small.trainables
 
 
 def names_behind(inputs):
@@ -126,17 +126,19 @@ def test_collapsing_keeps_what_reaches_the_loss_and_what_does_not(seed):
     chance = random.Random(seed)
 
     def chain(prefix, health):
-        nodes = [Leaf([f"{prefix}.{index}.w"], (), health) for index in range(chance.randint(1, 40))]
+        nodes = [TrainableBox([f"{prefix}.{index}.w"], (), health) for index in range(chance.randint(1, 40))]
         for _ in range(200):
-            nodes.append(Operation(Counter(["Add"]), [nodes[-1], chance.choice(nodes)]))
+            nodes.append(OperationBox(Counter(["Add"]), [nodes[-1], chance.choice(nodes)]))
         return nodes
 
     live, dead = chain("head", "trains"), chain("encoder", "starved")
-    leaves, operations = ([one for one in live + dead if isinstance(one, kind)] for kind in (Leaf, Operation))
+    leaves, operations = (
+        [one for one in live + dead if isinstance(one, kind)] for kind in (TrainableBox, OperationBox)
+    )
     cut = DrawnCut("detach", True, [dead[-1]], [chance.choice(live[-200:])])
-    small = collapse(Diagram(leaves, operations, [Loss("loss", (), [live[-1]])], [cut]))
+    small = collapse(Diagram(leaves, operations, [LossBox("loss", (), [live[-1]])], [cut]))
 
-    assert len(small.leaves) + len(small.operations) < MOST_BOXES
+    assert len(small.trainables) + len(small.operations) < MOST_BOXES
     assert names_behind(small.losses[0].inputs) == names_behind([live[-1]])
     assert names_behind(small.cuts[0].inputs) >= names_behind([dead[-1]])
     assert small.cuts[0].entries[0] in small.operations

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradlint.source.lexer import Token, fields, tokens
+from gradlint.source.lexer import DEPTH_CHANGE, Token, fields, tokens
 
 MOST_BRACKETS = 200  # Python's own limit
 MOST_OPERATORS = 2500
@@ -73,12 +73,13 @@ def _deep_branches(text: str) -> tuple[int, str] | None:
     chains: list[int] = []  # the indent of each `elif` that the current line lies behind
     depth, line_start = 0, 0
     for kind, start, end in tokens(text):
-        depth = max(depth + (kind == "open") - (kind == "close"), 0)
+        depth = max(depth + DEPTH_CHANGE.get(kind, 0), 0)
         if kind == "newline" and not depth:
             line_start = end
         elif line_start >= 0 and kind != "comment":
             indent, word, line_start = start - line_start, text[start:end], -1
-            while chains and chains[-1] >= indent + (word in ("elif", "else")):
+            ended = indent + 1 if word in ("elif", "else") else indent  # those carry on the chain at their own indent
+            while chains and chains[-1] >= ended:
                 chains.pop()
             if word == "elif":
                 chains.append(indent)

@@ -267,7 +267,8 @@ class _Lowering(ExpressionLowering):
                 test = ir.Logical("and", test, ir.OPAQUE)
             # A capture is some part of the subject.
             bind = ir.Assign(start, end, tuple(captures), ir.Subscript(start, end, held, ir.OPAQUE))
-            arms.append((test, ((bind,) if captures else ()) + self.block(case.body)))
+            body = self.block(case.body)
+            arms.append((test, (bind, *body) if captures else body))
         out += [ir.Assign(start, end, (held,), subject), ir.If(start, end, tuple(arms), ())]
 
     def pattern(self, node: cst.CSTNode, subject: ir.Expr, captures: list[ir.Expr]) -> ir.Expr:

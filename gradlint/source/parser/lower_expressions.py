@@ -339,7 +339,7 @@ class ExpressionLowering(Cursor):
         self.start = start
         return ir.Lambda(ir.Function(start, self.at, "<lambda>", parameters, body, (), words, (), False))
 
-    def parameters(self, node: cst.Parameters) -> tuple[ir.Parameter, ...]:
+    def parameters(self, node: cst.Parameters) -> tuple[ir.Param, ...]:
         lowered = [self._parameter(param, "positional") for param in (*node.posonly_params, *node.params)]
         if isinstance(node.star_arg, cst.Param):
             lowered.append(self._parameter(node.star_arg, "*"))
@@ -348,9 +348,9 @@ class ExpressionLowering(Cursor):
             lowered.append(self._parameter(node.star_kwarg, "**"))
         return tuple(lowered)
 
-    def _parameter(self, node: cst.Param, kind: Literal["positional", "keyword", "*", "**"]) -> ir.Parameter:
+    def _parameter(self, node: cst.Param, kind: Literal["positional", "keyword", "*", "**"]) -> ir.Param:
         self.take(node.name.value)
         if node.annotation is not None:
             self.skip(node.annotation.annotation)
         default = None if node.default is None else self.expression(node.default)
-        return ir.Parameter(intern(node.name.value), kind, default)
+        return ir.Param(intern(node.name.value), kind, default)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gradlint.source.lexer import tokens
+from gradlint.source.lexer import DEPTH_CHANGE, tokens
 
 # `(x): int = 1`, and a backslash with nothing before it on its line.
 _QUIRK = re.compile(r"\n[ \t]*+(?P<whole>\([( ]*+(?P<target>[\w.\[\]]++)[) ]*\)(?=[ \t]*+:(?!=))|\\(?=\n))")
@@ -20,6 +20,6 @@ def for_libcst(text: str) -> str:
         if match and match["whole"].count("(") == match["whole"].count(")"):
             pieces += [text[done:start], (match["target"] or "").ljust(len(match["whole"]))]
             done = start + len(match["whole"])
-        depth += (kind == "open") - (kind == "close")
+        depth += DEPTH_CHANGE.get(kind, 0)
         starts_statement = (kind == "newline" and not depth) or (kind == "continuation" and starts_statement)
     return "".join([*pieces, text[done:]])
