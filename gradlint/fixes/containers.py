@@ -6,23 +6,14 @@ import libcst as cst
 
 from gradlint.fixes.proofs import is_counter
 from gradlint.fixes.tree import NEW_KEYS, Edit, Fix, Tree, is_name
+from gradlint.record.facts import TORCH
 from gradlint.record.finding import Finding
 
-# ModuleDict and ParameterDict store their items as attributes, and refuse a key that is one already.
-RESERVED_KEYS = frozenset(
-    """
-    T_destination add_module apply bfloat16 buffers call_super_init children clear compile copy cpu cuda double
-    dump_patches eval extra_repr float forward fromkeys get get_buffer get_extra_state get_parameter get_submodule half
-    ipu items keys load_state_dict modules mtia named_buffers named_children named_modules named_parameters parameters
-    pop popitem requires_grad_ set_extra_state set_submodule setdefault share_memory state_dict to to_empty train
-    training type update values xpu zero_grad
-    """.split()  # noqa: SIM905
-)
 _METHODS = {
-    "ModuleList": {"append", "extend", "insert"},
-    "ParameterList": {"append", "extend"},
-    "ModuleDict": {"items", "keys", "values"},
-    "ParameterDict": {"items", "keys", "values"},
+    "ModuleList": TORCH["list_methods"] | {"insert"},
+    "ParameterList": TORCH["list_methods"],
+    "ModuleDict": TORCH["dict_methods"],
+    "ParameterDict": TORCH["dict_methods"],
 }
 _READERS = {f"builtins.{name}" for name in ("enumerate", "iter", "len", "list", "sorted", "tuple", "zip")}
 
@@ -91,7 +82,7 @@ def _is_finished(tree: Tree, name: cst.Name) -> bool:
 
 
 def _is_free(key: str) -> bool:
-    return bool(key) and "." not in key and key not in RESERVED_KEYS and not key.startswith(("_", "register_"))
+    return bool(key) and "." not in key and key not in TORCH["reserved_keys"] and not key.startswith(("_", "register_"))
 
 
 def _is_key(tree: Tree, key: cst.BaseExpression | None) -> bool:

@@ -6,14 +6,11 @@ import libcst as cst
 
 from gradlint.fixes.proofs import is_number
 from gradlint.fixes.tree import NEW_KEYS, Fix, Tree, is_name, takes_attribute
+from gradlint.record.facts import TORCH
 from gradlint.record.finding import Finding
 
 _WRAPPERS = ("torch.nn.Parameter", "torch.nn.parameter.Parameter", "torch.autograd.Variable")
-# Not `expand` or `repeat`: they tie values together, which would then train apart.
-_METHODS = {
-    *("to", "cuda", "cpu", "type", "type_as", "float", "double", "half", "bfloat16"),
-    *("contiguous", "flatten", "reshape", "squeeze", "unsqueeze", "view"),
-}
+_METHODS = TORCH["moves"] | TORCH["rearranges"]
 
 
 def wrap_last(tree: Tree, finding: Finding) -> Fix | None:

@@ -5,15 +5,11 @@ from __future__ import annotations
 import libcst as cst
 
 from gradlint.fixes.tree import Tree, is_name
+from gradlint.record.facts import TORCH
 
 _DEEPEST = 8  # of names followed; `total = total + x` would go round for ever
-_SIZED = {f"torch.{name}" for name in ("empty", "ones", "rand", "randn", "zeros")}
-_REDUCTIONS = {"max", "mean", "min", "norm", "prod", "std", "sum", "var"}
-_ELEMENTWISE = {"abs", "exp", "log", "pow", "sigmoid", "sqrt", "square", "tanh"}
-_LOSSES = {
-    f"torch.nn.functional.{name}"
-    for name in ("binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "l1_loss", "mse_loss")
-}
+_SIZED = {f"torch.{name}" for name in TORCH["sized"]}
+_LOSSES = {f"torch.nn.functional.{name}" for name in TORCH["scalar_losses"]}
 
 
 def is_number(tree: Tree, node: cst.BaseExpression | None, depth: int = 0) -> bool:
@@ -107,12 +103,12 @@ def _returns_scalar(tree: Tree, call: cst.Call, depth: int) -> bool:
     if function in _LOSSES:
         return plain and len(values) == 2
     if function.startswith("torch."):
-        return plain and len(values) == 1 and function.removeprefix("torch.") in _REDUCTIONS
+        return plain and len(values) == 1 and function.removeprefix("torch.") in TORCH["to_scalar"]
     # `self.norm()` or `distribution.std()` is not the tensor method of that name.
     if not isinstance(call.func, cst.Attribute) or is_name(call.func.value, "self") or function:
         return False
-    if call.func.attr.value in _REDUCTIONS:
+    if call.func.attr.value in TORCH["to_scalar"]:
         return not values
-    if call.func.attr.value in _ELEMENTWISE:
+    if call.func.attr.value in TORCH["elementwise"]:
         return is_scalar(tree, call.func.value, depth) and all(is_number(tree, value) for value in values)
     return False

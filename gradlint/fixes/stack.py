@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
-
 import libcst as cst
 
 from gradlint.fixes.proofs import is_scalar
 from gradlint.fixes.tree import Edit, Fix, Tree, is_name, takes_attribute
+from gradlint.record.facts import TORCH
 from gradlint.record.finding import Finding
 
 _CONSTRUCTORS = ("torch.tensor", "torch.as_tensor", "torch.Tensor", "torch.FloatTensor")
-_WHOLE_NUMBERS = re.compile(r"torch\.(u?int\d*|long|short|bool)")
+_WHOLE_NUMBERS = {f"torch.{name}" for name in TORCH["integer_types"]}
 
 
 def stack_tensors(tree: Tree, finding: Finding) -> Fix | None:
@@ -53,7 +52,7 @@ def _conversion(tree: Tree, call: cst.Call) -> str | None:
         return None if options or not default else f".to({default}())"
     kept = []
     for option in options:
-        if is_name(option.keyword, "dtype", "device") and not _WHOLE_NUMBERS.fullmatch(tree.qualified(option.value)):
+        if is_name(option.keyword, "dtype", "device") and tree.qualified(option.value) not in _WHOLE_NUMBERS:
             kept.append(tree.code(option))
         elif not (is_name(option.keyword, "requires_grad") and is_name(option.value, "True")):
             return None

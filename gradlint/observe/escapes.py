@@ -16,13 +16,19 @@ from gradlint.observe.code.frames import CallSite, variables
 from gradlint.observe.code.slicing import Slicer, is_legacy_constructor
 from gradlint.observe.code.syntax import Syntax, reads
 from gradlint.observe.lineage import Inputs, Lineage
-from gradlint.observe.operations import ESCAPES, Operation
+from gradlint.observe.operations import Operation
 from gradlint.observe.values import TracedValue, Upstream, join
 from gradlint.record.cut_kinds import (
     CutKind,
 )
 
 REMEMBERED_FLOATS = 64
+_CONVERSIONS = {
+    "__float__": "the conversion to a Python float",
+    "__int__": "the conversion to a Python int",
+    "__complex__": "the conversion to a Python complex",
+    "__array__": "the conversion to a NumPy array",
+}
 
 
 @dataclass
@@ -44,7 +50,8 @@ class Escapes:
 
     def leave(self, operation: Operation, inputs: Inputs, result: Any, site: CallSite) -> None:
         source = inputs[0][1]
-        kind, spelling = ESCAPES[operation.name]
+        kind = CutKind.ARRAY if operation.effect == "to_array" else CutKind.NUMBER
+        spelling = _CONVERSIONS.get(operation.name) or f".{operation.name}()"
         if source.live:
             if site.calls and operation.name == "__float__" and self._makes_tensor(site):
                 kind, spelling = CutKind.NEW_TENSOR, "the Tensor constructor"

@@ -14,7 +14,7 @@ from torch import Tensor
 from gradlint.observe import terms, torch_private
 from gradlint.observe.code.frames import CallSite, CallSites
 from gradlint.observe.ledger import Ledger
-from gradlint.observe.operations import COMPARISONS, LAYERS, PRODUCTS, WEIGHING, Operation
+from gradlint.observe.operations import Operation
 from gradlint.observe.values import (
     ONLY_TRAINABLES,
     WITH_CONSTANTS,
@@ -27,6 +27,7 @@ from gradlint.observe.values import (
     join,
     next_serial,
 )
+from gradlint.record import facts
 from gradlint.record.cut_kinds import (
     NEW_TENSORS,
     OUT_OF_TORCH,
@@ -37,7 +38,7 @@ Inputs = list[tuple[Any, TracedValue]]
 
 _INERT = frozenset({type(None), bool, int, str, slice, torch.dtype, torch.device})
 _SAME_VALUE = OUT_OF_TORCH | {CutKind.DETACH}
-_DRAWS = frozenset({"sample()", "bernoulli", "normal", "poisson"})
+_DRAWS = facts.TORCH["draws"] | {"sample()"}
 
 
 class Lineage:
@@ -172,11 +173,11 @@ class Lineage:
                 marked = True
             if value.first_use is None:
                 value.first_use = site
-        if operation.name in WEIGHING:
+        if operation.applies_weights:
             for tensor, value in inputs:
                 if tensor is not first and value.ingredients < WITH_DATA and torch.is_grad_enabled():
                     self.ledger.weights |= value.live
-        elif len(inputs) == 2 and operation.name in COMPARISONS:
+        elif len(inputs) == 2 and operation.compares:
             (_, one), (_, other) = inputs
             if one.live and other.live and max(one.ingredients, other.ingredients) < WITH_DATA:
                 self.ledger.compared |= one.live ^ other.live
@@ -252,7 +253,7 @@ class Lineage:
     def derive(self, operation: Operation, inputs: Inputs, others: list[Any], site: CallSite) -> TracedValue:
         ingredients = WITH_DATA if operation.takes_data else ONLY_TRAINABLES
         if others and not ingredients and any(isinstance(other, Tensor) and other.numel() > 1 for other in others):
-            ingredients = WITH_DATA if operation.name in PRODUCTS else WITH_CONSTANTS
+            ingredients = WITH_DATA if "products" in operation.traits else WITH_CONSTANTS
         made = self.combine(inputs, site, ingredients)
         made.loss_like = operation.loss_like
         made.cloned = operation.name == "clone" or (inputs[0][1].cloned and all(value.cloned for _, value in inputs))
@@ -338,8 +339,7 @@ class Lineage:
         elif out.is_floating_point() or out.is_complex():
             cut = self.cut_site(made.site, CutKind.FLAT, operation.spelling, made.live)
         else:
-            indexes = operation.name in ("max", "min", "topk", "sort")
-            spelling = f"the index from {operation.name}" if indexes else operation.spelling
+            spelling = f"the index from {operation.name}" if operation.effect == "ranked" else operation.spelling
             spelling = "sample()" if operation.name == "multinomial" else spelling
             cut = self.cut_site(made.site, CutKind.DISCRETE, spelling, made.live)
         return self.sever(made, cut, inputs)
@@ -373,7 +373,7 @@ def _note_fate(operation: Operation, inputs: Inputs, made: TracedValue) -> None:
         if cut.operation in _DRAWS and not cut.scored:
             cut.scored = _scores(operation, inputs, cut)
         if cut.kind is CutKind.GRADIENT:
-            cut.deliberate |= operation.name in LAYERS or operation.name in PRODUCTS
+            cut.deliberate |= operation.applies_weights or "lookups" in operation.traits
             if made.live and (operation.linearity in ("add", "subtract") or operation.takes_data):
                 cut.added |= any(cut in value.last and not value.live for _, value in inputs)
         elif cut.kind is CutKind.SAMPLE:
@@ -383,7 +383,7 @@ def _note_fate(operation: Operation, inputs: Inputs, made: TracedValue) -> None:
 
 def _scores(operation: Operation, inputs: Inputs, cut: CutSite) -> bool:
     """Two factors depend on a sample, and just one of them on its distribution too."""
-    if operation.linearity != "multiply" and operation.name != "dot" and operation.name not in PRODUCTS:
+    if operation.linearity != "multiply" and operation.name != "dot" and "products" not in operation.traits:
         return False
     return {bool(value.live & cut.sources) for _, value in inputs if cut in value.cuts} == {True, False}
 

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from gradlint.observe import torch_private
 from gradlint.observe.operations import Operation, classify
 from gradlint.observe.standins import Builtin
+from gradlint.record import facts
 
 if TYPE_CHECKING:
     from gradlint.observe.observer import Observer
@@ -115,8 +116,9 @@ def install() -> ExitStack:
     wrap(torch.utils, "swap_tensors", _swap)
     wrap(threading.Thread, "_bootstrap_inner", _in_thread)
     if torch.distributed.is_available():
-        wrap(torch.distributed, "all_gather", _gather)
-        wrap(torch.distributed, "all_gather_into_tensor", _gather)
+        for name in (path.rpartition(".")[2] for path in facts.TORCH["gathers"]):
+            if hasattr(torch.distributed, name):  # an older torch lacks some
+                wrap(torch.distributed, name, _gather)
     patch(Tensor, "__init__", _tensor_init)
     from_numpy = torch.from_numpy
     patch(torch, "from_numpy", Builtin(from_numpy, functools.partial(_from_numpy, from_numpy), "torch"))

@@ -22,6 +22,14 @@ forward_grad_enabled: Any = _C._is_fwd_grad_enabled
 MODULE_APPLY = "_apply"  # the method behind Module.to, .cuda and .float
 MODULE_CALL = "_call_impl"  # the method that runs `forward`
 ENGINE = "_engine_run_backward"  # in torch.autograd: what both `backward` and `grad` end in
+# Functions that a mode is shown, by name.
+GRAD_SWITCH = "_set_grad_enabled"
+FOREACH = "_foreach"  # how the names of those that take lists of tensors begin
+FOREACH_OVERWRITES = ("_foreach_copy_", "_foreach_zero_")
+BOOKKEEPING = (
+    *("_cudnn_rnn_flatten_weight", "_has_compatible_shallow_copy_type", "_is_view", "_make_subclass"),
+    *("_record_function_enter_new", "_record_function_exit"),
+)
 
 
 def push_mode(mode: TorchFunctionMode) -> None:

@@ -13,10 +13,11 @@ from gradlint.observe import terms, torch_private
 from gradlint.observe.code.frames import CallSite
 from gradlint.observe.escapes import Escapes
 from gradlint.observe.lineage import Inputs, Lineage, mark_deliberate
-from gradlint.observe.operations import OVERWRITES, PAIRWISE, SOFTMAXES, Operation
+from gradlint.observe.operations import Operation
 from gradlint.observe.trainables import Trainables
 from gradlint.observe.values import WITH_DATA, TracedValue, after_cut, join, union
 from gradlint.observe.writes import Writes
+from gradlint.record import facts
 from gradlint.record.cut_kinds import (
     CutKind,
 )
@@ -75,7 +76,7 @@ class Tracer:
             outs = [result]
         elif isinstance(result, tuple | list):
             outs = [out for out in result if isinstance(out, Tensor)]
-            if operation.name in PAIRWISE:
+            if "each_operand" in operation.traits:
                 given = args[0] if isinstance(args[0], tuple | list) else args
                 for source, out in zip(given, outs, strict=False):
                     self._compute(operation, (source,), {}, out)
@@ -106,11 +107,9 @@ class Tracer:
         elif torch_private.node_of(out) is None:
             if id(out) not in self.ledger.by_id:
                 lineage.remember(out, lineage.lose(operation, inputs, out, made))
-        elif operation.role == "flat" or (operation.name in SOFTMAXES and _along_one(args, kwargs)):
+        elif flat := _flatness(operation, inputs, args, kwargs):
             assert made.site is not None
-            spelling = operation.spelling + " over a single element" * (operation.name in SOFTMAXES)
-            kind = CutKind.FLAT if operation.role == "flat" else CutKind.DEGENERATE
-            lineage.attach(out, lineage.sever(made, lineage.cut_site(made.site, kind, spelling, made.live), inputs))
+            lineage.attach(out, lineage.sever(made, lineage.cut_site(made.site, *flat, made.live), inputs))
         else:
             lineage.produce(operation, inputs, args, out, made)
 
@@ -158,7 +157,7 @@ class Tracer:
         target = (
             kwargs.get("out") if "out" in kwargs else args[0] if args else kwargs.get("tensor", kwargs.get("input"))
         )
-        if isinstance(target, list | tuple) and operation.name.startswith("_foreach"):
+        if isinstance(target, list | tuple) and operation.name.startswith(torch_private.FOREACH):
             rows = [tuple(a[i] if isinstance(a, list | tuple) else a for a in args) for i in range(len(target))]
             parts = [self.before_write(operation, row, kwargs) for row in rows]
 
@@ -177,7 +176,7 @@ class Tracer:
             return None
         behind, old = self.writes.behind(target), self.lineage.value(target)
         sources = [pair for pair in inputs if pair[0] is not target]
-        overwrites = operation.name in OVERWRITES or "out" in kwargs
+        overwrites = operation.overwrites or "out" in kwargs
         aliased = behind is not torch_private.base_of(target)
 
         def finish(result: Any) -> None:
@@ -200,7 +199,7 @@ class Tracer:
                     self.writes.write(behind, sources, site, f"{operation.spelling} {how}", whole=whole, copies=copies)
                 if id(target) in self.ledger.by_id or behind.requires_grad:
                     return
-            self._rewrite(operation, sources if overwrites else inputs, others, args, target, site)
+            self._rewrite(operation, sources if overwrites else inputs, others, args, kwargs, target, site)
 
         return finish
 
@@ -218,7 +217,14 @@ class Tracer:
             lineage.attach(loss, total)
 
     def _rewrite(
-        self, operation: Operation, inputs: Inputs, others: list[Any], args: Args, target: Tensor, site: CallSite
+        self,
+        operation: Operation,
+        inputs: Inputs,
+        others: list[Any],
+        args: Args,
+        kwargs: Kwargs,
+        target: Tensor,
+        site: CallSite,
     ) -> None:
         """An in-place operation that autograd records, or one on a tensor that has no graph to lose."""
         lineage, base = self.lineage, torch_private.base_of(target)
@@ -227,7 +233,7 @@ class Tracer:
             lineage.forget(target)
             return
         made = lineage.derive(operation, inputs, others, site)
-        self._settle(operation, inputs, args, {}, target, made)
+        self._settle(operation, inputs, args, kwargs, target, made)
         now = lineage.value(target)
         if now is not None and known is not None and torch_private.node_of(target) is None:
             now.alias = known.alias
@@ -359,6 +365,22 @@ class Tracer:
 def _is_constant_part(out: Tensor, outs: list[Tensor]) -> bool:
     """One of several results that never depended on a trainable, unlike the indices that come with a maximum."""
     return out.is_floating_point() and any(other.grad_fn is not None for other in outs)
+
+
+def _flatness(operation: Operation, inputs: Inputs, args: Args, kwargs: Kwargs) -> tuple[CutKind, str] | None:
+    """The kind and the spelling of the cut, if this call keeps the graph and sends zeros through it."""
+    if operation.role == "flat":
+        return CutKind.SAMPLE if "reparameterisable" in operation.traits else CutKind.FLAT, operation.spelling
+    if not operation.may_be_flat:
+        return None
+    if "softmaxes" in operation.traits:
+        return (CutKind.DEGENERATE, f"{operation.spelling} over a single element") if _along_one(args, kwargs) else None
+    rounds = kwargs.get("rounding_mode") is not None
+    is_real = not any(isinstance(operand, Tensor) and operand.is_complex() for operand, _ in inputs)
+    effect = facts.effect(operation.path, is_real=is_real, rounds=rounds)
+    if effect != "non_differentiable":
+        return None
+    return CutKind.FLAT, f"{operation.spelling} with a rounding_mode" if rounds else operation.spelling
 
 
 def _along_one(args: Args, kwargs: Kwargs) -> bool:

@@ -137,8 +137,8 @@ def test_the_cache_notices_a_change_in_gradlint(tmp_path):
 
     assert rules_found() == ["GRD302"]
     assert list(tmp_path.rglob(".gradlint_cache/**/*.json"))
-    facts = tmp_path / "rules" / "models" / "torch.toml"
-    facts.write_text(facts.read_text().replace('to_python = ["item", ', "to_python = ["))
+    facts = tmp_path / "rules" / "facts" / "torch.toml"
+    facts.write_text(facts.read_text().replace('"item", "tolist"', '"tolist"'))
     assert rules_found() == []
 
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 from gradlint.observe.code.frames import CallSite
 from gradlint.observe.code.syntax import Function, ParsedFile, Syntax, callee, container, within
+from gradlint.record.facts import NUMPY, TORCH
 
-_NOT_VALUES = {"shape", "size", "ndim", "dtype", "device", "numel", "dim", "len", "range", "isinstance", "type"}
-_SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "zeros", "ones", "empty", "arange", "eye"}
+_NOT_VALUES = TORCH["descriptions"] | {"isinstance", "len", "range", "type"}
 _FILLERS = {"append", "extend", "insert", "add", "update", "setdefault", "appendleft", "fill"}
-_FILL_THEIR_FIRST = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}  # NumPy's
 _Part = int | str | None  # the item of a tuple, or the key of a dict, that is wanted
 
 
@@ -107,7 +106,7 @@ class Slicer:
                 yield from (replace(want, node=branch) for branch in (node.body, node.orelse))
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
                 yield replace(whole, node=node.elt)
-            case ast.Call() if callee(node) in _NOT_VALUES | _SHAPE_ONLY:
+            case ast.Call() if callee(node) in _NOT_VALUES | NUMPY["shape_only"]:
                 return
             case ast.Call():
                 receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
@@ -180,8 +179,8 @@ class Slicer:
 
 def _filled_by(call: ast.Call) -> Iterator[ast.expr]:
     """The containers and arrays that a call writes its arguments into."""
-    yield from (keyword.value for keyword in call.keywords if keyword.arg in ("out", "output", "dst"))
+    yield from (keyword.value for keyword in call.keywords if keyword.arg in NUMPY["output_keywords"])
     if isinstance(call.func, ast.Attribute) and call.func.attr in _FILLERS:
         yield call.func.value
-    elif callee(call) in _FILL_THEIR_FIRST:
+    elif callee(call) in NUMPY["fill_their_first"]:
         yield from call.args[:1]
