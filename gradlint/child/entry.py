@@ -16,7 +16,7 @@ from gradlint.child.imports import after_import
 from gradlint.child.watcher import Watcher
 from gradlint.launch import processes
 from gradlint.launch.session import Job, Session
-from gradlint.observe import standins
+from gradlint.observe import patching
 
 _NO_TORCH = """torch is not installed for {python}
 Install it there, or name the Python of your training environment with --python PATH."""
@@ -80,7 +80,7 @@ def _prepare(job_file: str, main: bool) -> Watcher:
         finally:
             real_exit(status)
 
-    vars(os).update(_exit=standins.Builtin(real_exit, exit_now, "os"))
+    vars(os).update(_exit=patching.Builtin(real_exit, exit_now, "os"))
     return watcher
 
 

@@ -1,4 +1,4 @@
-"""The record of each trainable: where it was made, frozen and given to an optimizer, and its gradient's fate."""
+"""Keeps account of each trainable: where it was made, which optimizer holds it, and what became of its gradient."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ import threading
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,142 +15,23 @@ from torch.nn.parameter import is_lazy  # type: ignore[attr-defined, unused-igno
 
 from gradlint.observe import torch_private
 from gradlint.observe.code.frames import CallSite
+from gradlint.observe.entries import HiddenMember, Maker, OptimizerSite, PassEntry, TrainableEntry
 from gradlint.observe.gradients import checksum, measure
 from gradlint.observe.values import (
-    ONLY_TRAINABLES,
-    WITH_CONSTANTS,
     CutSite,
-    ReuseSite,
     TracedValue,
     Upstream,
     next_serial,
     union,
 )
 
-# user: nn.Parameter(...) or requires_grad=True in the user's code. layer: a torch.nn layer that the user built.
-# marked: requires_grad set on an existing tensor. found: made before we looked, or where we could not.
-Maker = Literal["user", "layer", "library", "copy", "marked", "found"]
+__all__ = ["HiddenMember", "Ledger", "OptimizerSite", "PassEntry", "TrainableEntry", "shape_of"]
 
 KEPT_PASSES = 50  # from the start of the run, and as many from its end
 OPEN_PASSES = 16
 MEASURED_PASSES = 16  # reading norms waits for the GPU, so after these it is done only now and then
 MEASURE_EVERY = 7  # a prime, so that it does not fall in step with a GAN's alternation
-SPARE_ENTRIES = 16  # dead leaves of one site and shape, before their records are used again
-
-
-@dataclass(frozen=True)
-class HiddenMember:
-    """A trainable that a module keeps where `parameters()` does not look."""
-
-    attribute: str
-    kind: str  # "list", "dict", "tensor" or the name of a class
-    site: CallSite | None  # the statement that stores it
-
-
-@dataclass(eq=False)
-class TrainableEntry:
-    bit: int
-    shape: tuple[int, ...]
-    site: CallSite | None
-    maker: Maker
-    is_parameter: bool
-    born: int
-    serial: int = field(default_factory=next_serial)
-    ref: Any = None
-    value: TracedValue = field(init=False)
-    frozen_value: TracedValue = field(init=False)
-    requires_grad: bool = True
-    device: str = "cpu"
-    in_forward: bool = False
-    # From the search for names.
-    name: str = ""
-    model_id: int = 0  # the id of the outermost module that holds it
-    current: bool = False  # the latest search found it
-    owner: Any = None  # a weak reference to the module that registers it
-    member: tuple[str, str] = ("", "")  # the class of that module, and its name there
-    hidden: HiddenMember | None = None
-    wrapped: bool = False  # only the result of an operation on it can be reached by name
-    in_eval: bool = False
-    misspelt: str = ""  # an attribute that was set in the hope of unfreezing it
-    # From the run.
-    first_use: CallSite | None = None
-    first_used: int = 0  # the serial of that moment
-    uses: int = 0
-    as_input: bool = False  # a layer or a loss function took it as its data
-    passes_with_gradient: int = 0  # backward passes that gave it a gradient
-    passes_with_zeros: int = 0  # those in which that was exactly zero
-    norm: float | None = None
-    finite: bool = True  # the latest gradient was
-    frozen_at: CallSite | None = None
-    initialised_at: CallSite | None = None
-    frozen_when: int = 0  # the serial of that moment
-    thawed_at: tuple[CallSite, int] | None = None  # with the serial of that moment
-    passed_over: CallSite | None = None  # where code that meant to unfreeze it skipped it
-    attached_at: tuple[CallSite, int] | None = None  # the latest assignment to a module, with its serial
-    replaces: int = 0  # the trainables that were in its place before
-    checksum: Tensor | None = None  # of its values when a step first passed it by
-    loaded: bool = False  # its values came from somewhere else
-
-    def __post_init__(self) -> None:
-        self.value = TracedValue(self.bit, None, self.site, self.born, ONLY_TRAINABLES)
-        self.frozen_value = TracedValue(0, None, self.site, self.born, WITH_CONSTANTS)
-        self.value.is_trainable = self.frozen_value.is_trainable = True
-
-    def tensor(self) -> Tensor | None:
-        tensor: Tensor | None = self.ref and self.ref()
-        return tensor
-
-    def module(self) -> torch.nn.Module | None:
-        module: torch.nn.Module | None = self.owner and self.owner()
-        return module
-
-    def set_upstream(self, upstream: Upstream | None) -> None:
-        self.value.upstream = self.frozen_value.upstream = upstream
-
-
-@dataclass(eq=False)
-class OptimizerSite:
-    """The optimizers that one place builds. One that is rebuilt at each epoch keeps its count."""
-
-    site: CallSite | None
-    kind: str
-    serial: int = field(default_factory=next_serial)  # of the latest build
-    built_at: int = 0
-    alive: int = 0  # how many of them there are now
-    held: int = 0  # by the latest build
-    ever_held: int = 0
-    groups: tuple[int, ...] = ()
-    steps: int = 0
-    frozen_steps: int = 0  # the latest steps in a row at which all that it holds was frozen
-    cleared_steps: int = 0  # steps that found the gradients wiped
-    cleared_at: CallSite | None = None
-    stepped_at: CallSite | None = None
-
-
-@dataclass(eq=False)
-class PassEntry:
-    """One backward pass, and what became of the gradients that it made."""
-
-    site: CallSite
-    kind: Literal["backward", "grad"]
-    tick: int
-    root: TracedValue
-    scalar: bool
-    wanted: int  # the trainables that it was asked for; -1 for all
-    retains: bool
-    creates_graph: bool
-    old_cuts: set[CutSite] = field(default_factory=set)  # what they made is left over from an earlier step
-    live_reuses: dict[ReuseSite, int] = field(
-        default_factory=dict
-    )  # old tensors in its graph, and their outdated trainables
-    carried: set[ReuseSite] = field(default_factory=set)  # those whose site has run again since
-    repeated: set[ReuseSite] = field(default_factory=set)  # those that had already lived through this very line
-    got: int = 0
-    pending: int = 0
-    applied: int = 0  # by an optimizer, by hand, or just read by the user's code
-    intended: int = 0  # what the optimizers that stepped next hold
-    finite: bool = True
-    cleared_at: CallSite | None = None
+SPARE_ENTRIES = 16  # dead trainables of one site and shape, before their entries are used again
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
@@ -186,8 +66,8 @@ class Ledger:
         self.differentiated = 0  # it was an input of autograd.grad
         self.weights = 0  # a layer or a matrix product applied it to its input; looking up a row does not count
         self.compared = 0  # it was compared with another trainable, with no data in between
-        self.expected = 0
-        self.carrying_cuts = 0
+        self.expected = 0  # the caller said that it is meant to train
+        self.carrying_cuts = 0  # a value that had been cut was written into it since its last update
         self._first: list[PassEntry] = []
         self._latest: deque[PassEntry] = deque(maxlen=KEPT_PASSES)
         self._open: deque[PassEntry] = deque(maxlen=OPEN_PASSES)
@@ -214,7 +94,7 @@ class Ledger:
         with self.lock:
             shape = shape_of(tensor)
             spare = self._spare.get((site, shape), ())
-            if len(spare) > SPARE_ENTRIES:  # or a leaf made at every step would widen every set for ever
+            if len(spare) > SPARE_ENTRIES:  # or a trainable made at every step would widen every set for ever
                 trainable = self._spare[site, shape].pop(0)
                 trainable.born, trainable.checksum = self.tick, None
                 trainable.set_upstream(None)
@@ -255,6 +135,12 @@ class Ledger:
             trainable.ref = None
         self.by_id.clear()
         self._refs.clear()
+
+    def set_upstream(self, trainable: TrainableEntry, upstream: Upstream | None) -> None:
+        """Note the cuts behind what was written into a trainable. Its next update forgets them."""
+        trainable.set_upstream(upstream)
+        if upstream is not None:
+            self.carrying_cuts |= trainable.bit
 
     def entry(self, tensor: Tensor) -> TrainableEntry:
         return self.by_id.get(id(tensor)) or self.add(tensor, None, "found")
@@ -372,7 +258,7 @@ class Ledger:
         self.tick += 1
 
     def _measure(self, arrivals: list[tuple[TrainableEntry, Tensor | None]], scale: float) -> bool:
-        """Answers whether all were finite."""
+        """Note the norm of each gradient, and return whether all were finite."""
         norms = iter(measure([grad for _, grad in arrivals if grad is not None]))
         finite = True
         for trainable, grad in arrivals:
@@ -443,13 +329,27 @@ class Ledger:
         return record
 
     def before_step(self, optimizer: torch.optim.Optimizer, site: CallSite) -> int:
-        """Note what a step is about to work with, and answer the trainables that it will update."""
+        """Note what a step is about to work with, and return the trainables that it will update."""
         record = self.hold(optimizer)
         record.stepped_at = site
         pending = union(one.pending for one in self._open)
         for outsider in self.each(pending & ~self.held):
             if outsider.checksum is None and (tensor := outsider.tensor()) is not None:
                 outsider.checksum = checksum(tensor)
+        unfrozen, present = self._read_groups(optimizer, pending)
+        self.seen_by_step |= unfrozen
+        self.stepped |= present
+        record.frozen_steps = 0 if unfrozen or present else record.frozen_steps + 1
+        if not present and self._cleared & record.held:
+            record.cleared_steps += 1
+            record.cleared_at = self._cleared_at
+        self.consume(present)
+        for one in self._runs.get(threading.get_ident(), ()):
+            one.intended |= record.held
+        return present
+
+    def _read_groups(self, optimizer: torch.optim.Optimizer, pending: int) -> tuple[int, int]:
+        """The optimizer's trainables that require grad, and those that have a gradient."""
         unfrozen, present = 0, 0
         unexplained: list[tuple[TrainableEntry, Tensor]] = []
         for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
@@ -462,25 +362,21 @@ class Ledger:
                 present |= trainable.bit
                 if not pending & trainable.bit:
                     unexplained.append((trainable, grad))
-        # A gradient that no backward pass of ours left there was set by hand, or is what zero_grad left behind.
-        norms = measure([grad for _, grad in unexplained]) if unexplained else []
-        for (trainable, _), norm in zip(unexplained, norms, strict=True):
+        if unexplained:
+            present &= ~self._measure_unexplained(unexplained)
+        return unfrozen, present
+
+    def _measure_unexplained(self, gradients: list[tuple[TrainableEntry, Tensor]]) -> int:
+        """No pass that we saw left these. Returns the zeros that zero_grad left; the others were set by hand."""
+        zeros = 0
+        for (trainable, _), norm in zip(gradients, measure([grad for _, grad in gradients]), strict=True):
             if norm == 0:
-                present &= ~trainable.bit
+                zeros |= trainable.bit
             elif not self.nonzero & trainable.bit or self.assigned & trainable.bit:
                 self.nonzero |= trainable.bit
                 trainable.passes_with_gradient += 1
                 trainable.norm = norm if norm is not None and math.isfinite(norm) else None
-        self.seen_by_step |= unfrozen
-        self.stepped |= present
-        record.frozen_steps = 0 if unfrozen or present else record.frozen_steps + 1
-        if not present and self._cleared & record.held:
-            record.cleared_steps += 1
-            record.cleared_at = self._cleared_at
-        self.consume(present)
-        for one in self._runs.get(threading.get_ident(), ()):
-            one.intended |= record.held
-        return present
+        return zeros
 
     def step(self, record: OptimizerSite, updated: int) -> None:
         record.steps += 1

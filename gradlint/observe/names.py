@@ -19,8 +19,9 @@ from torch import Tensor, nn
 from gradlint.observe import torch_private
 from gradlint.observe.code.frames import CallSite, variables
 from gradlint.observe.code.syntax import Syntax, container, targets
+from gradlint.observe.entries import HiddenMember, TrainableEntry
 from gradlint.observe.gradients import checksum
-from gradlint.observe.ledger import HiddenMember, TrainableEntry, shape_of
+from gradlint.observe.ledger import shape_of
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.values import TracedValue
 

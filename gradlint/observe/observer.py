@@ -15,25 +15,22 @@ from torch import Tensor, nn
 from gradlint.observe import patches, torch_private
 from gradlint.observe.code.frames import CallSites, is_user_file
 from gradlint.observe.code.syntax import Locate, Syntax, default_locate
-from gradlint.observe.escapes import Escapes
 from gradlint.observe.ledger import Ledger
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.names import Names
-from gradlint.observe.operations import Operation
+from gradlint.observe.operations import Args, Kwargs, Operation
 from gradlint.observe.passes import Backward, CutEdge, EngineCall, Passes, RunningPass
 from gradlint.observe.patches import MODE, observers, thread
 from gradlint.observe.steps import Steps
 from gradlint.observe.tracer import Tracer
-from gradlint.observe.trainables import Trainables
 from gradlint.observe.verdicts import judge
 from gradlint.observe.verdicts.case import Case, Failure
-from gradlint.observe.writes import Writes
 from gradlint.record.observation import Observation, Progress
 
 __all__ = ["Backward", "Observer"]
 
 T = TypeVar("T")
-Rescue = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
+Rescue = Callable[[Any, Args, Kwargs], bool]
 
 _installed = ExitStack()
 
@@ -56,9 +53,7 @@ class Observer:
         self.ledger, self.sites, self.syntax = Ledger(), CallSites(is_user), Syntax(locate)
         self.lineage = Lineage(self.ledger, self.sites)
         self.lineage.keep_nodes = before_backward is not None
-        self.writes = Writes(self.lineage)
-        self.trainables = Trainables(self.lineage, self.writes, self.syntax)
-        self.tracer = Tracer(self.lineage, Escapes(self.lineage, self.syntax), self.writes, self.trainables)
+        self.tracer = Tracer(self.lineage, self.syntax)
         self.steps, self._passes = Steps(self), Passes(self.lineage)
         self.namer = Names(self.lineage, self.syntax)
         self._failure: Failure | None = None
@@ -135,7 +130,7 @@ class Observer:
         return self._traces and not thread.muted and thread.inside is None and not torch_private.transforms_active()
 
     def safely(self, function: Callable[..., T], *args: Any) -> T | None:
-        """A fault of ours must not end the user's run."""
+        """What `function` returns, or None if it raises: a fault of ours must not end the user's run."""
         try:
             with torch_private.unseen():
                 return function(*args)
@@ -153,7 +148,7 @@ class Observer:
                 f"{os.path.basename(where.filename)}:{where.lineno}), so some causes may be unknown."
             )
 
-    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
         try:
             return func(*args, **kwargs)
         except Exception:
@@ -161,42 +156,57 @@ class Observer:
                 raise
         return func(*args, **kwargs)
 
-    def operate(self, operation: Operation, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        state, role = thread, operation.role
-        if state.muted or torch_private.transforms_active():
+    def operate(self, operation: Operation, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Run one torch operation, note what it does, and return its result."""
+        if thread.muted or torch_private.transforms_active():
             return self.run(func, args, kwargs)
-        if state.inside is not None or not (torch_private.forward_grad_enabled() or torch.is_inference_mode_enabled()):
-            if state.inside is not None:
-                state.inside[0] |= self.safely(self.tracer.trainables_in, args, kwargs) or 0
+        if thread.inside is not None:
+            thread.inside[0] |= self.safely(self.tracer.custom.trainables_in, args, kwargs) or 0
             return self.run(func, args, kwargs)
-        plumbing = state.backward_depth and (not torch.is_grad_enabled() or role in ("alias", "set-requires-grad"))
-        if plumbing and self.sites.caller() != "user":
-            result = self.run(func, args, kwargs)
-            if role == "alias":
-                self.safely(self.tracer.carry, args[0], result)
-            return result
-        if role == "switch":
+        if not (torch_private.forward_grad_enabled() or torch.is_inference_mode_enabled()):
+            return self.run(func, args, kwargs)  # in the forward of a Function that we did not see being applied
+        if thread.backward_depth and self._is_autograds_own(operation):
+            return self._pass_through(operation, func, args, kwargs)
+        if operation.role in ("switch", "set-requires-grad"):
+            return self._switch(operation, func, args, kwargs)
+        if not self._traces:
+            return self.run(func, args, kwargs)
+        if operation.in_place or (kwargs and _asks_to_write(kwargs)):
+            return self._change(operation, func, args, kwargs)
+        result = self.run(func, args, kwargs)
+        self.safely(self.tracer.after[operation.role], operation, args, kwargs, result)
+        return result
+
+    def _is_autograds_own(self, operation: Operation) -> bool:
+        """Whether an operation during backward is the engine's or a checkpoint's, and no part of the model."""
+        is_plumbing = not torch.is_grad_enabled() or operation.role in ("alias", "set-requires-grad")
+        return is_plumbing and self.sites.caller() != "user"
+
+    def _pass_through(self, operation: Operation, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        result = self.run(func, args, kwargs)
+        if operation.role == "alias":
+            self.safely(self.tracer.results.carry, args[0], result)
+        return result
+
+    def _switch(self, operation: Operation, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Gradients are turned on or off, for the thread or for one tensor."""
+        if operation.role == "switch":
             if not args[0] and torch.is_grad_enabled():
                 self.lineage.switched_off = self.sites.here()
             return func(*args, **kwargs)
-        if role == "set-requires-grad":
-            before = self.safely(getattr, args[0], "requires_grad")
-            result = self.run(func, args, kwargs)
-            self.safely(self.trainables.switched, args[0], before)
-            return result
-        if not self._traces:
-            return self.run(func, args, kwargs)
-        if operation.in_place or (kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)):
-            finish = self.safely(self.tracer.before_write, operation, args, kwargs)
-            result = self.run(func, args, kwargs)
-            if finish is not None:
-                self.safely(finish, result)
-            return result
+        before = self.safely(getattr, args[0], "requires_grad")
         result = self.run(func, args, kwargs)
-        self.safely(self.tracer.after[role], operation, args, kwargs, result)
+        self.safely(self.tracer.trainables.switched, args[0], before)
         return result
 
-    def backward(self, engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _change(self, operation: Operation, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        finishers = self.safely(self.tracer.in_place.before, operation, args, kwargs)
+        result = self.run(func, args, kwargs)
+        for finish in finishers or ():
+            self.safely(finish)
+        return result
+
+    def backward(self, engine: Any, args: Args, kwargs: Kwargs) -> Any:
         self.steps.recover()
         if thread.backward_depth:
             self.safely(lambda: self.ledger.reach(self._passes.root(EngineCall.of(args, kwargs))))
@@ -205,7 +215,7 @@ class Observer:
             return engine(*args, **kwargs)
         running = None if torch_private.transforms_active() else self.safely(self._begin, args, kwargs)
         # Only a reentrant checkpoint does in backward what it did not show us in forward.
-        follows = self.tracer.checkpoints and not torch_private.is_top_mode(MODE)
+        follows = self.tracer.custom.saw_checkpoint and not torch_private.is_top_mode(MODE)
         thread.backward_depth += 1
         if follows:
             torch_private.push_mode(MODE)
@@ -228,7 +238,7 @@ class Observer:
         self.tell_progress()
         return results
 
-    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RunningPass:
+    def _begin(self, args: Args, kwargs: Kwargs) -> RunningPass:
         with self.ledger.lock:
             running = self._passes.begin(EngineCall.of(args, kwargs))
             self.namer.refresh()
@@ -252,6 +262,10 @@ class Observer:
         if self._on_progress is not None:
             busy = bool(thread.steps or thread.backward_depth) or torch_private.transforms_active()
             self._on_progress(Progress(self.ledger.backward_passes, self.steps.counts(), busy))
+
+
+def _asks_to_write(kwargs: Kwargs) -> bool:
+    return bool(kwargs.get("inplace")) or kwargs.get("out") is not None
 
 
 def _after_fork() -> None:

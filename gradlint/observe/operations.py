@@ -16,6 +16,8 @@ Role = Literal[
     "get-grad", "set-grad", "set-data", "get-requires-grad", "set-requires-grad", "switch",
 ]  # fmt: skip
 Linearity = Literal["", "add", "subtract", "join", "multiply", "divide", "keep"]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 CLAMPS = facts.TORCH["clamps"]
 
@@ -79,7 +81,7 @@ class Operation:
     takes_data: bool = False  # a layer or a loss function
     applies_weights: bool = False  # its later operands, to the first
     compares: bool = False
-    may_be_flat: bool = False  # depending on its arguments
+    may_be_flat: bool = False  # it sends zeros back, always or for some arguments
     arguments: slice | None = None  # the positional arguments whose values count, if not all
 
     @property
@@ -98,9 +100,10 @@ def classify(func: Any) -> Operation:
     last = path.rpartition(".")[2]
     traits = facts.traits(last)
     in_place = last.endswith("_") and not last.endswith("__")
+    role = "flat" if in_place and effect == "non_differentiable" else _role(name, effect, traits)
     return Operation(
         name,
-        "flat" if in_place and effect == "non_differentiable" else _role(name, effect, traits),
+        role,
         path,
         effect,
         traits,
@@ -111,7 +114,7 @@ def classify(func: Any) -> Operation:
         takes_data=effect == "losses" or not traits.isdisjoint(("layers", "lookups")),
         applies_weights=not traits.isdisjoint(("layers", "products")),
         compares="comparisons" in traits and not in_place,
-        may_be_flat=not traits.isdisjoint(("flat_if_real", "flat_if_rounding", "softmaxes")),
+        may_be_flat=not traits.isdisjoint(("flat_if_real", "flat_if_rounding", "softmaxes")) or role == "flat",
         arguments=_arguments(traits, in_place),
     )
 

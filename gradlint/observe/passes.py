@@ -9,10 +9,10 @@ from typing import Any, Literal
 from torch import Tensor
 
 from gradlint.observe import torch_private
-from gradlint.observe.ledger import PassEntry, TrainableEntry
-from gradlint.observe.lineage import Inputs, Lineage
+from gradlint.observe.entries import PassEntry, TrainableEntry
+from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
-from gradlint.observe.values import WITH_DATA, TracedValue, after_cut
+from gradlint.observe.values import WITH_DATA, Inputs, TracedValue, after_cut
 from gradlint.record.cut_kinds import (
     CutKind,
 )
@@ -70,7 +70,7 @@ class Passes:
         lineage, site = self.lineage, self.lineage.sites.here()
         inputs: Inputs = []
         lineage.gather(request.roots, inputs, [])
-        lineage.use(inputs, site, _BACKWARD)
+        lineage.uses.note(inputs, site, _BACKWARD)
         return (
             inputs[0][1].with_upstream(inputs[0][1].upstream)
             if len(inputs) == 1

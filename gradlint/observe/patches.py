@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradlint.observe import torch_private
 from gradlint.observe.operations import Operation, classify
-from gradlint.observe.standins import Builtin
+from gradlint.observe.patching import Builtin
 from gradlint.record import facts
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def _apply(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: An
         result = real(cls, *args, **kwargs)
     finally:
         thread.inside = None
-    observer.safely(observer.tracer.applied, cls, inputs, inside[0], result)
+    observer.safely(observer.tracer.custom.applied, cls, inputs, inside[0], result)
     return result
 
 
@@ -176,26 +176,26 @@ def _parameter(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs
     finally:
         thread.muted -= 1
     if watching() and not torch_private.transforms_active():
-        observer.safely(observer.trainables.parameter, made, args[0] if args else kwargs.get("data"))
+        observer.safely(observer.tracer.trainables.parameter, made, args[0] if args else kwargs.get("data"))
     return made
 
 
 def _variable(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     made = real(cls, *args, **kwargs)
     if observer.tracing() and args and isinstance(args[0], Tensor):
-        observer.safely(observer.trainables.variable, made, args[0])
+        observer.safely(observer.tracer.trainables.variable, made, args[0])
     return made
 
 
 def _tensor_init(self: Tensor, /, *args: Any, **kwargs: Any) -> None:
     if type(self) is Tensor and args and (observer := watching()) and observer.tracing():
-        observer.safely(observer.tracer.built, "Tensor", args, self)
+        observer.safely(observer.tracer.results.built, "Tensor", args, self)
 
 
 def _from_numpy(real: Any, *args: Any, **kwargs: Any) -> Any:
     out = real(*args, **kwargs)
     if (observer := watching()) and observer.tracing():
-        observer.safely(observer.tracer.built, "from_numpy", args, out)
+        observer.safely(observer.tracer.results.built, "from_numpy", args, out)
     return out
 
 
@@ -203,7 +203,7 @@ def _gather(observer: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     with Muted():
         work = real(*args, **kwargs)
     if observer.tracing() and len(args) >= 2:
-        observer.safely(observer.tracer.gathered, args[0], args[1])
+        observer.safely(observer.tracer.results.gathered, args[0], args[1])
     return work
 
 
@@ -240,7 +240,7 @@ def _scale(observer: Observer, real: Any, scaler: Any, /, *args: Any, **kwargs: 
 
 
 def _swap(observer: Observer, real: Any, first: Tensor, second: Tensor) -> None:
-    trainable, _ = observer.trainables.swapping(first, second)
+    trainable, _ = observer.tracer.trainables.swapping(first, second)
     try:
         with Muted():
             real(first, second)
@@ -259,4 +259,4 @@ def _in_thread(observer: Observer, real: Any, started: threading.Thread) -> None
 
 def _attach(module: nn.Module, name: str, member: Any) -> None:
     if observer := watching():
-        observer.safely(observer.trainables.attached, module, name, member)
+        observer.safely(observer.tracer.trainables.attached, module, name, member)

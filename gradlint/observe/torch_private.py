@@ -21,6 +21,7 @@ transforms_active: Any = _C._are_functorch_transforms_active
 forward_grad_enabled: Any = _C._is_fwd_grad_enabled
 MODULE_APPLY = "_apply"  # the method behind Module.to, .cuda and .float
 MODULE_CALL = "_call_impl"  # the method that runs `forward`
+UNPICKLING = "_rebuild"  # how the names of the functions that `torch.load` makes tensors with begin
 ENGINE = "_engine_run_backward"  # in torch.autograd: what both `backward` and `grad` end in
 # Functions that a mode is shown, by name.
 GRAD_SWITCH = "_set_grad_enabled"

@@ -88,17 +88,13 @@ class ReuseSite:
 
 @dataclass(eq=False, slots=True)
 class Upstream:
-    """Never changed once it is shared."""
+    """The cuts and the old tensors that a value comes from. It is never changed once it is shared."""
 
     cuts: dict[CutSite, int] = field(default_factory=dict)  # every cut upstream, and the trainables behind it
     last: dict[CutSite, int] = field(default_factory=dict)  # those with no later cut downstream, and their first tick
     # Old tensors on a live path, with their tick of birth and their trainables.
     live_reuses: dict[ReuseSite, tuple[int, int]] = field(default_factory=dict)
     all_reuses: frozenset[ReuseSite] = frozenset()  # old tensors on any path
-
-    @property
-    def sources(self) -> int:
-        return union(self.cuts.values())
 
 
 class TracedValue:
@@ -131,15 +127,11 @@ class TracedValue:
 
     def with_upstream(self, upstream: Upstream | None) -> TracedValue:
         copy = TracedValue(self.live, upstream, self.site, self.tick, self.ingredients)
-        copy.serial, copy.cloned, copy.first_use, copy.is_trainable = (
-            self.serial,
-            self.cloned,
-            self.first_use,
-            self.is_trainable,
-        )
-        copy.scalars, copy.second_order, copy.loss_like = self.scalars, self.second_order, self.loss_like
-        copy.terms, copy.linear_in, copy.straight_through = self.terms, self.linear_in, self.straight_through
-        copy.alias, copy.updates_seen, copy.weighted = self.alias, self.updates_seen, self.weighted
+        copy.serial, copy.cloned, copy.first_use = self.serial, self.cloned, self.first_use
+        copy.is_trainable, copy.scalars, copy.second_order = self.is_trainable, self.scalars, self.second_order
+        copy.loss_like, copy.weighted, copy.straight_through = self.loss_like, self.weighted, self.straight_through
+        copy.terms, copy.linear_in = self.terms, self.linear_in
+        copy.alias, copy.updates_seen = self.alias, self.updates_seen
         return copy
 
     @property
@@ -149,6 +141,32 @@ class TracedValue:
     @property
     def cuts(self) -> dict[CutSite, int]:
         return self.upstream.cuts if self.upstream else {}
+
+    @property
+    def sources(self) -> int:
+        """The trainables behind it, on live paths and on cut ones."""
+        return self.live | union(self.cuts.values())
+
+
+Inputs = list[tuple[Any, TracedValue]]  # the tracked arguments of an operation, each with its value
+
+
+def combined(inputs: Inputs, site: CallSite | None, tick: int, ingredients: int) -> TracedValue:
+    """The value of something that is computed from all of `inputs`."""
+    live, scalars, upstream, second_order = 0, 0, None, False
+    for _, value in inputs:
+        live |= value.live
+        scalars |= value.scalars
+        if value.upstream is not None:
+            upstream = join(upstream, value.upstream)
+            if value.upstream.last and not value.live:
+                ingredients = WITH_DATA if value.ingredients == WITH_DATA else max(ingredients, WITH_CONSTANTS)
+        if value.ingredients > ingredients:
+            ingredients = value.ingredients
+        second_order = second_order or value.second_order
+    made = TracedValue(live, upstream, site, tick, ingredients)
+    made.second_order, made.scalars = second_order, scalars
+    return made
 
 
 def union(masks: Iterable[int]) -> int:

@@ -1,4 +1,4 @@
-"""Values that are written into a tensor, or wrapped in a new leaf, without their history."""
+"""Values that are written into a tensor, or wrapped in a new trainable, without their history."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ from torch import Tensor
 
 from gradlint.observe import torch_private
 from gradlint.observe.code.frames import CallSite
-from gradlint.observe.ledger import TrainableEntry, shape_of
-from gradlint.observe.lineage import Inputs, Lineage
-from gradlint.observe.values import WITH_CONSTANTS, TracedValue, Upstream, join, next_serial, union
+from gradlint.observe.entries import TrainableEntry
+from gradlint.observe.ledger import shape_of
+from gradlint.observe.lineage import Lineage
+from gradlint.observe.values import WITH_CONSTANTS, CutSite, Inputs, TracedValue, Upstream, join, next_serial, union
 from gradlint.record.cut_kinds import (
     NEW_TENSORS,
     OUT_OF_TORCH,
     CutKind,
 )
 
+LOW_VERSIONS = 4  # below this, versions are kept apart, since autograd's message names the one that it expected
 _ABSORBED = NEW_TENSORS | OUT_OF_TORCH | {CutKind.DETACH, CutKind.NO_GRAD}
 _BY_CALLER = {
     "vector_to_parameters": (CutKind.VECTOR_WRITE, "vector_to_parameters"),
@@ -44,8 +46,9 @@ class Writes:
     def note(self, site: CallSite, tensor: Tensor, overwrote: int) -> None:
         shapes = shape_of(tensor), shape_of(torch_private.base_of(tensor))
         version = torch_private.version_of(tensor)
-        # Low versions are kept apart, since autograd's message names the one that it expected.
-        self.in_place[site, shapes[1], min(version, 4)] = InPlace(site, shapes, version, next_serial(), overwrote)
+        self.in_place[site, shapes[1], min(version, LOW_VERSIONS)] = InPlace(
+            site, shapes, version, next_serial(), overwrote
+        )
 
     def behind(self, tensor: Tensor) -> Tensor:
         """The tensor whose memory this one writes to, through views, `.data` and `.detach()`."""
@@ -70,30 +73,34 @@ class Writes:
             return
         made = lineage.combine(inputs, site)
         self.note_gradient_use(made)
+        kind, spelling = next(
+            (_BY_CALLER[name] for name in route.functions if name in _BY_CALLER), (CutKind.DATA_WRITE, spelling)
+        )
         trainable = ledger.by_id.get(id(target)) if torch_private.node_of(target) is None else None
         old = lineage.value(target)
+        own = old.live if old else 0
         if trainable is not None:
-            trainable.initialised_at = trainable.initialised_at if trainable.uses else site
-            self._note_trainable(
-                trainable, made, copies, restores="load_state_dict" in route.functions and not made.upstream
-            )
-        kind, spelling = next(
-            (_BY_CALLER[f] for f in route.functions if f in _BY_CALLER), (CutKind.DATA_WRITE, spelling)
-        )
-        own = trainable.bit if trainable else old.live if old else 0
-        upstream = self.upstream_after(made, inputs, own, kind, spelling, relabel=trainable is not None)
+            own = trainable.bit
+            self._note_trainable(trainable, made, copies, restores="load_state_dict" in route.functions)
+        upstream = self.upstream_after(made, inputs, own, kind, spelling, trainable)
         if upstream is not None and (cut := lineage.cuts.get((site, kind, spelling))) is not None:
-            cut.written |= trainable.bit if trainable else 0
-            cut.blends |= not whole or cut in made.cuts or bool(own & (made.live | union(made.cuts.values())))
-        if not whole and old is not None:
-            upstream = join(old.upstream, upstream)
+            cut.blends |= not whole or cut in made.cuts or bool(own & made.sources)
+        self._leave_on(target, trainable, old, made, upstream if whole or old is None else join(old.upstream, upstream))
+
+    def _leave_on(
+        self,
+        target: Tensor,
+        trainable: TrainableEntry | None,
+        old: TracedValue | None,
+        made: TracedValue,
+        upstream: Upstream | None,
+    ) -> None:
         if trainable is not None:
-            trainable.set_upstream(upstream)
-            ledger.carrying_cuts |= trainable.bit if upstream else 0
+            self.ledger.set_upstream(trainable, upstream)
         elif old is not None:
-            lineage.attach(target, old.with_upstream(join(old.upstream, upstream) if old.live else upstream))
+            self.lineage.attach(target, old.with_upstream(join(old.upstream, upstream) if old.live else upstream))
         elif upstream is not None:
-            lineage.attach(target, TracedValue(0, upstream, site, ledger.tick, WITH_CONSTANTS))
+            self.lineage.attach(target, TracedValue(0, upstream, made.site, self.ledger.tick, WITH_CONSTANTS))
 
     def note_gradient_use(self, made: TracedValue) -> None:
         """The gradients behind `made` have been put to use."""
@@ -101,46 +108,53 @@ class Writes:
 
     def _note_trainable(self, trainable: TrainableEntry, made: TracedValue, copies: bool, restores: bool) -> None:
         ledger = self.ledger
+        if not trainable.uses:
+            trainable.initialised_at = made.site
         from_gradient = any(cut.kind is CutKind.GRADIENT and mask & trainable.bit for cut, mask in made.cuts.items())
         if from_gradient or (trainable.passes_with_gradient and made.second_order):
             ledger.hand_updated |= trainable.bit
             ledger.consume(trainable.bit)
             ledger.update(trainable.bit)
-        elif restores:
+        elif restores and not made.upstream:
             trainable.loaded |= not trainable.uses  # later on, it is the run's own checkpoint
         elif trainable.uses and ledger.backward_passes and (copies or made.live or made.upstream):
-            if (made.live | union(made.cuts.values())) != trainable.bit:  # a clamp or a renorm of itself is no update
+            if made.sources != trainable.bit:  # a clamp or a renorm of itself is no update
                 ledger.overwritten |= trainable.bit
         elif copies:
             trainable.loaded = True
 
     def upstream_after(
-        self, made: TracedValue, inputs: Inputs, own: int, kind: CutKind, spelling: str, *, relabel: bool
+        self, made: TracedValue, inputs: Inputs, own: int, kind: CutKind, spelling: str, into: TrainableEntry | None
     ) -> Upstream | None:
-        """What a weight carries once `made` is put into it.
+        """What a tensor carries once `made` is put into it. `own` is the trainables that the tensor stands for.
 
-        With `relabel`, the write takes the blame from a detach or a no_grad before it: it would cut without them.
+        A write `into` a trainable takes the blame from a detach or a no_grad before it: it would cut without them.
         """
         assert made.site is not None
-        kept = {cut: mask for cut, mask in made.cuts.items() if cut.kind is not CutKind.GRADIENT or not relabel}
-        absorbed = [cut for cut in made.last if relabel and cut.kind in _ABSORBED]
-        sources = made.live | union(kept.pop(cut) for cut in absorbed)
+        kept, absorbed = dict(made.cuts), []
+        if into is not None:
+            kept = {cut: mask for cut, mask in kept.items() if cut.kind is not CutKind.GRADIENT}
+            absorbed = [cut for cut in made.last if cut.kind in _ABSORBED]
+        sources = made.live | union(map(kept.pop, absorbed))
         last = {cut: tick for cut, tick in made.last.items() if cut in kept}
         if not made.second_order:
             sources &= ~own
         if sources:
             cut = self.lineage.cut_site(made.site, kind, spelling, sources)
-            cut.earlier = cut.earlier or next(iter(absorbed), None)
-            cut.source = cut.source or next((v.site for _, v in inputs if v.live and not v.is_trainable), None)
-            cut.computed |= any(not value.is_trainable for _, value in inputs)
-            cut.had_graph |= any(value.live and not value.is_trainable for _, value in inputs)
-            cut.had_graph |= any(gone.site is cut.site and gone.source is not None for gone in absorbed)
-            cut.second_order |= made.second_order
-            if self.lineage.keep_nodes:
-                cut.source_node = next(
-                    (torch_private.node_of(t) for t, _ in inputs if isinstance(t, Tensor) and torch_private.node_of(t)),
-                    None,
-                )
+            self._describe(cut, made, inputs, absorbed)
             kept[cut] = kept.get(cut, 0) | sources
             last = {cut: made.tick} | last
-        return Upstream(kept, last) if kept else None
+        if not kept:
+            return None
+        if into is not None and (own_cut := self.lineage.cuts.get((made.site, kind, spelling))) is not None:
+            own_cut.written |= into.bit
+        return Upstream(kept, last)
+
+    def _describe(self, cut: CutSite, made: TracedValue, inputs: Inputs, absorbed: list[CutSite]) -> None:
+        computed = [value for _, value in inputs if not value.is_trainable]
+        self.lineage.note_source(cut, inputs)
+        cut.earlier = cut.earlier or next(iter(absorbed), None)
+        cut.computed |= bool(computed)
+        cut.had_graph |= any(value.live for value in computed)
+        cut.had_graph |= any(gone.site is cut.site and gone.source is not None for gone in absorbed)
+        cut.second_order |= made.second_order

@@ -16,7 +16,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gradlint
-from gradlint.observe import torch_private, tracer
+from gradlint.observe import torch_private
+from gradlint.observe.tracing.results import Results
 
 cuda = pytest.param(
     "cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -353,7 +354,7 @@ def test_the_verdict_stands_when_lineage_fails(fault, monkeypatch):
     if fault == "self-test":
         monkeypatch.setattr(torch_private, "self_test", lambda: "a change")
     else:
-        monkeypatch.setattr(tracer.Tracer, "read", lambda *_: 1 / 0)
+        monkeypatch.setattr(Results, "read", lambda *_: 1 / 0)
     with gradlint.watch() as run:
         model = Net(cut=True)
         train(model)

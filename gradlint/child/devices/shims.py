@@ -16,7 +16,7 @@ import torch
 
 from gradlint.child.devices.emulation import Emulation, asked_by_torch
 from gradlint.child.imports import after_import
-from gradlint.observe import standins, torch_private
+from gradlint.observe import patching, torch_private
 
 _NAME = "Emulated CUDA device"
 _MEMORY = 80 * 2**30
@@ -173,7 +173,7 @@ def _except_for_torch(real: Callable[..., object], emulated: Callable[..., objec
 
 def _building(real: type, build: Callable[..., object]) -> type:
     """Still a class, since annotations such as `torch.cuda.Event | None` are evaluated."""
-    return standins.subclass(real, "torch.cuda", __new__=lambda cls, *args, **kwargs: build(*args, **kwargs))
+    return patching.subclass(real, "torch.cuda", __new__=lambda cls, *args, **kwargs: build(*args, **kwargs))
 
 
 def _constructors(emulation: Emulation) -> None:
@@ -183,7 +183,7 @@ def _constructors(emulation: Emulation) -> None:
         device = "cpu" if emulation.index_of(device) is not None else device
         return real_generator(device) if cls is torch.Generator else real_generator.__new__(cls, device)  # type: ignore[call-arg]
 
-    vars(torch).update(Generator=standins.subclass(real_generator, "torch", __new__=generator))
+    vars(torch).update(Generator=patching.subclass(real_generator, "torch", __new__=generator))
 
     class CudaType(type):
         on_cpu: Any

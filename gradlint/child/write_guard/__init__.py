@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gradlint.observe import standins
+from gradlint.observe import patching
 
 if TYPE_CHECKING:
     from gradlint.child.write_guard.calls import Calls
@@ -51,9 +51,9 @@ def install(folder: str, projects: Sequence[str]) -> None:
             kwargs["opener"] = calls.opener
         _io.FileIO.__init__(file, *args, **kwargs)
 
-    replacements: dict[int, Any] = {id(io.FileIO): standins.subclass(io.FileIO, "io", __init__=init)}
+    replacements: dict[int, Any] = {id(io.FileIO): patching.subclass(io.FileIO, "io", __init__=init)}
     for real, function in calls.replacements().items():
-        standin = replacements[id(real)] = standins.Builtin(real, function, "io" if real is _io.open else "os")
+        standin = replacements[id(real)] = patching.Builtin(real, function, "io" if real is _io.open else "os")
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if real in able:
                 able.add(standin)

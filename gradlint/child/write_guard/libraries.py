@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from gradlint.child.imports import after_import
 from gradlint.child.write_guard.calls import Calls, naming, place_of_descriptor
-from gradlint.observe import standins
+from gradlint.observe import patching
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _patch(calls: Calls, native: Native, module: ModuleType) -> None:
     replacement: Callable[..., Any] = routed
     if isinstance(real, type):
         with suppress(TypeError):  # most Rust classes cannot be subclassed
-            replacement = standins.subclass(real, native.module, __new__=lambda _, *a, **k: routed(*a, **k))
+            replacement = patching.subclass(real, native.module, __new__=lambda _, *a, **k: routed(*a, **k))
     elif classes and native.position == 0:
         replacement = staticmethod(routed)
     with suppress(TypeError, AttributeError):  # an immutable class

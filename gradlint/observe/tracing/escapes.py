@@ -15,9 +15,9 @@ from torch import Tensor
 from gradlint.observe.code.frames import CallSite, variables
 from gradlint.observe.code.slicing import Slicer, is_legacy_constructor
 from gradlint.observe.code.syntax import Syntax, reads
-from gradlint.observe.lineage import Inputs, Lineage
+from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
-from gradlint.observe.values import TracedValue, Upstream, join
+from gradlint.observe.values import Inputs, TracedValue, Upstream, join
 from gradlint.record.cut_kinds import (
     CutKind,
 )
@@ -55,8 +55,7 @@ class Escapes:
         if source.live:
             if site.calls and operation.name == "__float__" and self._makes_tensor(site):
                 kind, spelling = CutKind.NEW_TENSOR, "the Tensor constructor"
-            cut = self.lineage.cut_site(site, kind, spelling, source.live)
-            value = self.lineage.sever(self.lineage.combine(inputs, site), cut, inputs)
+            value = self.lineage.cut(self.lineage.combine(inputs, site), kind, spelling, inputs)
         elif source.last:
             value = self._renamed(source, kind, spelling, site)
         else:
@@ -77,7 +76,7 @@ class Escapes:
         self.latest[site] = value
 
     def _renamed(self, source: TracedValue, kind: CutKind, spelling: str, site: CallSite) -> TracedValue:
-        """In `x.detach().numpy()` the detach is a formality: without it the graph would end all the same."""
+        """`source`, with the detach of `x.detach().numpy()` counted as the escape, which would cut without it."""
         cuts, last = dict(source.cuts), dict(source.last)
         for cut in source.last:
             if cut.kind is CutKind.DETACH and (kind is CutKind.ARRAY or _same_line(cut.site, site)):
@@ -112,16 +111,16 @@ class Escapes:
         if links is None or links.known < (len(self.latest), bool(numbers)):
             links = site.links = self._link(site, bool(numbers))
         if len(found) < len(numbers):
-            found += [(numbers[0], self.latest[escape]) for escape in self._in_order(links.numbers)]
-        if (
-            links.tensors
-            and (tensor := next((other for other in others if isinstance(other, Tensor)), None)) is not None
-        ):
-            found += [(tensor, self.latest[escape]) for escape in self._in_order(links.tensors)]
+            found += self._values_from(links.numbers, numbers)
+        if links.tensors:
+            found += self._values_from(links.tensors, [other for other in others if isinstance(other, Tensor)])
         return found
 
-    def _in_order(self, sites: set[CallSite]) -> list[CallSite]:
-        return [site for site in list(self.latest) if site in sites] if sites else []
+    def _values_from(self, escapes: set[CallSite], carriers: list[Any]) -> Inputs:
+        """The latest value of each escape, in the order of their first runs, as brought by the first of `carriers`."""
+        if not escapes or not carriers:
+            return []
+        return [(carriers[0], value) for site, value in list(self.latest.items()) if site in escapes]
 
     def _link(self, site: CallSite, has_numbers: bool) -> _Links:
         links = _Links((len(self.latest), has_numbers))
@@ -142,7 +141,7 @@ class Escapes:
         return links
 
     def _varies(self, site: CallSite, node: ast.AST) -> bool:
-        """`weight * term`, in a loop over terms, may give a tensor for one of them and a number for the next."""
+        """Whether it is `weight * term` in a loop over terms, which may be a tensor once and a number the next time."""
         loops: list[ast.For | ast.comprehension] = []
         for above in self.syntax.file(site.calls[0].filename).ancestors(node):
             loops += [above] if isinstance(above, ast.For) else getattr(above, "generators", [])

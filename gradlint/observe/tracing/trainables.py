@@ -12,10 +12,10 @@ from torch import Tensor
 from gradlint.observe import torch_private
 from gradlint.observe.code.frames import UserCall, stack, variables
 from gradlint.observe.code.syntax import Syntax, flag_set_by
-from gradlint.observe.ledger import Maker, TrainableEntry
-from gradlint.observe.lineage import Inputs, Lineage
+from gradlint.observe.entries import Maker, TrainableEntry
+from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
-from gradlint.observe.values import next_serial
+from gradlint.observe.values import Inputs, next_serial
 from gradlint.observe.writes import Writes
 from gradlint.record.cut_kinds import (
     CutKind,
@@ -40,35 +40,31 @@ class Trainables:
         maker: Maker = "copy" if copied else "user" if not route.functions else "library" if route.foreign else "layer"
         trainable = self.ledger.add(made, site, maker)
         trainable.in_forward = self.sites.in_function(torch_private.MODULE_CALL)
-        trainable.loaded = copied or any(name.startswith("_rebuild") for name in route.functions)
+        trainable.loaded = copied or any(name.startswith(torch_private.UNPICKLING) for name in route.functions)
         if not trainable.requires_grad:
             trainable.frozen_at = site
         value = None if data is None else self.lineage.value(data)
         if value is None or route.distributed or torch_private.MODULE_APPLY in route.functions:
             return
         inputs: Inputs = [(data, value)]
-        self.lineage.use(inputs, site, Operation("Parameter"))
+        self.lineage.uses.note(inputs, site, Operation("Parameter"))
         combined = self.lineage.combine(inputs, site)
         self.writes.note_gradient_use(combined)
         kind, spelling = (
             (CutKind.DEEP_COPY, "copy.deepcopy") if copied else (CutKind.NEW_PARAMETER, "nn.Parameter(...)")
         )
-        upstream = self.writes.upstream_after(combined, inputs, 0, kind, spelling, relabel=True)
+        self.ledger.set_upstream(trainable, self.writes.upstream_after(combined, inputs, 0, kind, spelling, trainable))
         trainable.loaded = True
-        if upstream is not None:
-            trainable.set_upstream(upstream)
-            self.ledger.carrying_cuts |= trainable.bit
-            if (cut := self.lineage.cuts.get((site, kind, spelling))) is not None:
-                cut.written |= trainable.bit
 
     def variable(self, made: Tensor, data: Tensor) -> None:
         """`Variable(data)` has given `made`."""
         lineage = self.lineage
         if (value := lineage.value(data)) is not None:
             if value.live:
-                site, inputs = self.sites.here(), [(data, value)]
-                cut = lineage.cut_site(site, CutKind.VARIABLE, "Variable(...)", value.live)
-                value = lineage.sever(lineage.combine(inputs, site), cut, inputs)
+                inputs = [(data, value)]
+                value = lineage.cut(
+                    lineage.combine(inputs, self.sites.here()), CutKind.VARIABLE, "Variable(...)", inputs
+                )
             lineage.remember(made, value)
         if made.requires_grad:
             self.mark(made, "marked")
@@ -80,14 +76,10 @@ class Trainables:
         trainable = self.ledger.add(tensor, site, maker if self.sites.caller() == "user" else "library")
         if before is not None and before.upstream is not None:
             self.writes.note_gradient_use(before)
-            trainable.set_upstream(before.upstream)
+            self.ledger.set_upstream(trainable, before.upstream)
             trainable.loaded = True
-            trainable.value.ingredients, trainable.value.linear_in, trainable.value.loss_like = (
-                before.ingredients,
-                before.linear_in,
-                before.loss_like,
-            )
-            self.ledger.carrying_cuts |= trainable.bit
+            value = trainable.value
+            value.ingredients, value.linear_in, value.loss_like = before.ingredients, before.linear_in, before.loss_like
             for cut in before.last:
                 cut.forced_at = site
 

@@ -1,0 +1,138 @@
+"""What the ledger keeps about one trainable, one optimizer and one backward pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.values import (
+    ONLY_TRAINABLES,
+    WITH_CONSTANTS,
+    CutSite,
+    ReuseSite,
+    TracedValue,
+    Upstream,
+    next_serial,
+)
+
+# user: nn.Parameter(...) or requires_grad=True in the user's code. layer: a torch.nn layer that the user built.
+# marked: requires_grad set on an existing tensor. found: made before we looked, or where we could not.
+Maker = Literal["user", "layer", "library", "copy", "marked", "found"]
+
+
+@dataclass(frozen=True)
+class HiddenMember:
+    """A trainable that a module keeps where `parameters()` does not look."""
+
+    attribute: str
+    kind: str  # "list", "dict", "tensor" or the name of a class
+    site: CallSite | None  # the statement that stores it
+
+
+@dataclass(eq=False)
+class TrainableEntry:
+    bit: int
+    shape: tuple[int, ...]
+    site: CallSite | None
+    maker: Maker
+    is_parameter: bool
+    born: int
+    serial: int = field(default_factory=next_serial)
+    ref: Any = None
+    value: TracedValue = field(init=False)
+    frozen_value: TracedValue = field(init=False)
+    requires_grad: bool = True
+    device: str = "cpu"
+    in_forward: bool = False
+    # From the search for names.
+    name: str = ""
+    model_id: int = 0  # the id of the outermost module that holds it
+    current: bool = False  # the latest search found it
+    owner: Any = None  # a weak reference to the module that registers it
+    member: tuple[str, str] = ("", "")  # the class of that module, and its name there
+    hidden: HiddenMember | None = None
+    wrapped: bool = False  # only the result of an operation on it can be reached by name
+    in_eval: bool = False
+    misspelt: str = ""  # an attribute that was set in the hope of unfreezing it
+    # From the run.
+    first_use: CallSite | None = None
+    first_used: int = 0  # the serial of that moment
+    uses: int = 0
+    as_input: bool = False  # a layer or a loss function took it as its data
+    passes_with_gradient: int = 0  # backward passes that gave it a gradient
+    passes_with_zeros: int = 0  # those in which that was exactly zero
+    norm: float | None = None
+    finite: bool = True  # the latest gradient was
+    frozen_at: CallSite | None = None
+    initialised_at: CallSite | None = None
+    frozen_when: int = 0  # the serial of that moment
+    thawed_at: tuple[CallSite, int] | None = None  # with the serial of that moment
+    passed_over: CallSite | None = None  # where code that meant to unfreeze it skipped it
+    attached_at: tuple[CallSite, int] | None = None  # the latest assignment to a module, with its serial
+    replaces: int = 0  # the trainables that were in its place before
+    checksum: Tensor | None = None  # of its values when a step first passed it by
+    loaded: bool = False  # its values came from somewhere else
+
+    def __post_init__(self) -> None:
+        self.value = TracedValue(self.bit, None, self.site, self.born, ONLY_TRAINABLES)
+        self.frozen_value = TracedValue(0, None, self.site, self.born, WITH_CONSTANTS)
+        self.value.is_trainable = self.frozen_value.is_trainable = True
+
+    def tensor(self) -> Tensor | None:
+        tensor: Tensor | None = self.ref and self.ref()
+        return tensor
+
+    def module(self) -> torch.nn.Module | None:
+        module: torch.nn.Module | None = self.owner and self.owner()
+        return module
+
+    def set_upstream(self, upstream: Upstream | None) -> None:
+        self.value.upstream = self.frozen_value.upstream = upstream
+
+
+@dataclass(eq=False)
+class OptimizerSite:
+    """The optimizers that one place builds. One that is rebuilt at each epoch keeps its count."""
+
+    site: CallSite | None
+    kind: str
+    serial: int = field(default_factory=next_serial)  # of the latest build
+    built_at: int = 0
+    alive: int = 0  # how many of them there are now
+    held: int = 0  # by the latest build
+    ever_held: int = 0
+    groups: tuple[int, ...] = ()
+    steps: int = 0
+    frozen_steps: int = 0  # the latest steps in a row at which all that it holds was frozen
+    cleared_steps: int = 0  # steps that found the gradients wiped
+    cleared_at: CallSite | None = None
+    stepped_at: CallSite | None = None
+
+
+@dataclass(eq=False)
+class PassEntry:
+    """One backward pass, and what became of the gradients that it made."""
+
+    site: CallSite
+    kind: Literal["backward", "grad"]
+    tick: int
+    root: TracedValue
+    scalar: bool
+    wanted: int  # the trainables that it was asked for; -1 for all
+    retains: bool
+    creates_graph: bool
+    old_cuts: set[CutSite] = field(default_factory=set)  # what they made is left over from an earlier step
+    # Old tensors in its graph, and their outdated trainables.
+    live_reuses: dict[ReuseSite, int] = field(default_factory=dict)
+    carried: set[ReuseSite] = field(default_factory=set)  # those whose site has run again since
+    repeated: set[ReuseSite] = field(default_factory=set)  # those that had already lived through this very line
+    got: int = 0
+    pending: int = 0
+    applied: int = 0  # by an optimizer, by hand, or just read by the user's code
+    intended: int = 0  # what the optimizers that stepped next hold
+    finite: bool = True
+    cleared_at: CallSite | None = None

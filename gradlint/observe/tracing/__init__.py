@@ -1,0 +1,1 @@
+"""What each kind of torch operation means to lineage and to the ledger."""

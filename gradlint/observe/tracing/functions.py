@@ -1,0 +1,73 @@
+"""Subclasses of `torch.autograd.Function`, whose `apply` no mode sees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradlint.observe import terms
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.lineage import Lineage
+from gradlint.observe.operations import Args, Kwargs, Operation
+from gradlint.observe.values import WITH_DATA, Inputs, TracedValue, union
+from gradlint.record.cut_kinds import CutKind
+
+
+class CustomFunctions:
+    def __init__(self, lineage: Lineage) -> None:
+        self.lineage, self.ledger = lineage, lineage.ledger
+        self.applied_at: dict[CallSite, tuple[type, int]] = {}  # each Function, and the trainables that it was given
+        self.saw_checkpoint = False  # a reentrant checkpoint has run
+
+    def trainables_in(self, args: Args, kwargs: Kwargs) -> int:
+        """Note an operation inside a Function's forward, and return the trainables behind its arguments."""
+        inputs: Inputs = []
+        self.lineage.gather((*args, *kwargs.values()), inputs, [])
+        for tensor, _ in inputs:
+            if trainable := self.ledger.by_id.get(id(tensor)):
+                trainable.uses += 1
+        return union(value.live for _, value in inputs)
+
+    def applied(self, function: type, inputs: Inputs, inside: int, result: Any) -> None:
+        """A Function has run. `inside` is the trainables that its forward used."""
+        if not inputs and not inside:
+            return
+        lineage, site = self.lineage, self.lineage.sites.here()
+        lineage.uses.note(inputs, site, Operation("apply"))
+        made = lineage.combine(inputs, site, WITH_DATA)
+        self.saw_checkpoint |= _is_checkpoint(function)
+        for out in result if isinstance(result, tuple | list) else (result,):
+            if not isinstance(out, Tensor) or id(out) in self.ledger.by_id:
+                continue
+            if out.grad_fn is not None:
+                made.live |= inside  # a checkpoint reaches them in its backward
+                self._keep(function, inputs, out, made, site)
+            elif made.live or inside:
+                lineage.remember(out, self._lose(function, inputs, out, made, inside))
+            elif made.upstream is not None:
+                lineage.remember(out, made)
+
+    def _keep(self, function: type, inputs: Inputs, out: Tensor, made: TracedValue, site: CallSite) -> None:
+        self.lineage.attach(out, made)
+        self.lineage.note_result(site, out, made, "apply")
+        if not _is_checkpoint(function) and not any(out is tensor for tensor, _ in inputs):
+            self.applied_at[site] = function, made.live
+        if len(inputs) == 1:
+            made.linear_in = terms.identities(inputs[0][1])
+
+    def _lose(self, function: type, inputs: Inputs, out: Tensor, made: TracedValue, inside: int) -> TracedValue:
+        """The value of a result that has no graph."""
+        lineage, name = self.lineage, f"{function.__name__}.apply"
+        lost = lineage.combine(inputs, made.site, WITH_DATA)
+        lost.live |= inside
+        if made.live or not torch.is_grad_enabled():
+            return lineage.lose(Operation(name), inputs, out, lost)
+        if _is_checkpoint(function):
+            return lineage.cut(lost, CutKind.CHECKPOINT, "checkpoint", inputs)
+        return lineage.cut(lost, CutKind.FUNCTION, name, inputs)
+
+
+def _is_checkpoint(function: type) -> bool:
+    return "checkpoint" in function.__name__.lower()

@@ -1,0 +1,59 @@
+"""Gradients that the code reads and sets by itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.entries import TrainableEntry
+from gradlint.observe.lineage import Lineage
+from gradlint.observe.operations import Args, Kwargs, Operation
+from gradlint.observe.tracing.trainables import Trainables
+from gradlint.observe.values import WITH_DATA, TracedValue, after_cut, join
+from gradlint.observe.writes import Writes
+from gradlint.record.cut_kinds import CutKind
+
+
+class GradAccess:
+    def __init__(self, lineage: Lineage, writes: Writes, trainables: Trainables) -> None:
+        self.lineage, self.writes, self.trainables = lineage, writes, trainables
+        self.ledger, self.sites = lineage.ledger, lineage.sites
+        # The latest `.grad` that the user's code found empty.
+        self.missing: tuple[TracedValue, CallSite] | None = None
+
+    def get(self, operation: Operation, args: Args, kwargs: Kwargs, grad: Any) -> None:
+        if self.sites.caller() in ("torch", "gradlint") or (value := self.lineage.value(args[0])) is None:
+            return
+        site, trainable = self.sites.here(), self.ledger.by_id.get(id(args[0]))
+        if trainable is not None:
+            self.ledger.read |= trainable.bit
+        if grad is None:
+            self.missing = value, site
+            if trainable is None:
+                self.trainables.asked_of_non_leaves |= value.live
+        elif trainable is not None:
+            self.ledger.consume(trainable.bit, keep=True)
+            if grad.grad_fn is None:
+                self._stamp(grad, trainable, site)
+
+    def _stamp(self, grad: Tensor, trainable: TrainableEntry, site: CallSite) -> None:
+        behind = trainable.bit
+        if trainable.as_input and not self.ledger.held & trainable.bit:
+            # The gradient of an input is a function of the network, as a gradient penalty needs it to be.
+            behind |= self.ledger.last_reached
+        cut = self.lineage.cut_site(site, CutKind.GRADIENT, ".grad", behind)
+        known = self.lineage.plain(grad)
+        upstream = join(known.upstream if known else None, after_cut(None, cut, behind, self.ledger.tick))
+        self.lineage.remember(grad, TracedValue(0, upstream, site, self.ledger.tick, WITH_DATA))
+
+    def set(self, operation: Operation, args: Args, kwargs: Kwargs, result: Any) -> None:
+        if (trainable := self.ledger.by_id.get(id(args[0]))) is None or self.sites.caller() == "torch":
+            return
+        if args[1] is None:
+            self.ledger.clear(trainable.bit, self.sites.here())
+        else:
+            self.ledger.assigned |= trainable.bit
+            if (value := self.lineage.value(args[1])) is not None:
+                self.writes.note_gradient_use(value)
