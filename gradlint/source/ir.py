@@ -1,6 +1,7 @@
 """A small syntax tree: what the interpreter needs and nothing else. `start` and `end` are offsets into the text.
 
 Nodes are never changed. They are not frozen, because frozen dataclasses take twice as long to build.
+A tree may be a copy from another process, so `NONE` and `OPAQUE` are told by type and value, never by `is`.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import hashlib
 import os
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gradlint.source import ir
@@ -39,10 +39,19 @@ class LoweredFile:
         return self.source.path
 
 
+def _to_ir(source: Source) -> ir.Module:
+    from gradlint.source.parser import to_ir  # libcst takes longer to import than a cached run takes in all
+
+    return to_ir(source)
+
+
 class Project:
     """`read` and `asked` gather what an analysis depended on, so that its result can be cached."""
 
-    def __init__(self, contents: Mapping[str, bytes], processes: int = 1) -> None:
+    def __init__(
+        self, contents: Mapping[str, bytes], processes: int = 1, to_ir: Callable[[Source], ir.Module] = _to_ir
+    ) -> None:
+        self._to_ir = to_ir
         self.contents = contents
         self._most_kept = max(_KEPT_CHARACTERS - processes * _COST_OF_A_PROCESS, _KEPT_CHARACTERS // 2) // processes
         self.read: set[str] = set()
@@ -79,13 +88,10 @@ class Project:
         return loaded
 
     def _lower(self, path: str) -> LoweredFile:
-        # libcst takes longer to import than a cached run takes in all.
-        from gradlint.source.parser import to_ir
-
         data = self.data(path)
         self._digests[path] = _digest(data)
         source = decode(path, data)
-        file = LoweredFile(source, to_ir(source))
+        file = LoweredFile(source, self._to_ir(source))
         for name, statement in bindings(file.module.body):
             file.bindings.setdefault(name, []).append(statement)
         file.unconditional = frozenset(file.module.body)

@@ -43,6 +43,8 @@ def _libcst_version() -> list[str]:
 
 class Cache:
     def __init__(self, folder: Path, project: Project) -> None:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.project = project
 
@@ -68,15 +70,18 @@ class Cache:
         if not all(result.digests.values()) or any(each in self.project.contents for each in result.digests):
             return
         body = json.dumps(to_json(result)).encode()
-        entry = self._entry(path)
-        draft = entry.with_suffix(f".{os.getpid()}")
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_checksum(body) + b"\n" + body)
-            os.replace(draft, entry)
-        except OSError:
-            with suppress(OSError):
-                draft.unlink()
+        write_whole(self._entry(path), _checksum(body) + b"\n" + body)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Writes a file that can be done without: a reader sees all of it, or none if it cannot be written."""
+    draft = path.with_suffix(f".{os.getpid()}")
+    try:
+        draft.write_bytes(data)
+        os.replace(draft, path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _checksum(body: bytes) -> bytes:

@@ -8,7 +8,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from gradlint.source.project import Project
@@ -85,28 +86,25 @@ def _in_pool(contents: Mapping[str, bytes], chunks: list[list[str]], workers: in
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, as_completed
     from concurrent.futures.process import BrokenProcessPool
+    from tempfile import TemporaryDirectory
 
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     # A spawned worker imports `__main__` again, which only gradlint's own is known to survive.
     if not can_fork and not _runs_as_command():
         return
-    others, unfinished = set(multiprocessing.active_children()), True
     context = multiprocessing.get_context("fork" if can_fork else "spawn")
-    try:
-        pool = ProcessPoolExecutor(workers, context, _start_worker, (dict(contents), workers))
-    except (OSError, NotImplementedError):
-        return
-    try:
-        for future in as_completed([pool.submit(_work, chunk) for chunk in chunks]):
-            yield from future.result()
-        unfinished = False
-    except (BrokenProcessPool, OSError):
-        return
-    finally:
-        if unfinished:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
-        pool.shutdown(cancel_futures=True)
+    with suppress(BrokenProcessPool, OSError, NotImplementedError), TemporaryDirectory(prefix="gradlint-") as folder:
+        others, unfinished = set(multiprocessing.active_children()), True
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (dict(contents), workers, Path(folder)))
+        try:
+            for future in as_completed([pool.submit(_work, chunk) for chunk in chunks]):
+                yield from future.result()
+            unfinished = False
+        finally:
+            if unfinished:
+                for worker in set(multiprocessing.active_children()) - others:
+                    worker.terminate()
+            pool.shutdown(cancel_futures=True)
 
 
 def _runs_as_command() -> bool:
@@ -114,11 +112,13 @@ def _runs_as_command() -> bool:
     return program.stem == "gradlint" or program.parts[-2:] == ("gradlint", "__main__.py")
 
 
-def _start_worker(contents: Mapping[str, bytes], workers: int) -> None:
+def _start_worker(contents: Mapping[str, bytes], workers: int, shared: Path) -> None:
+    from gradlint.workspace.shared_ir import to_shared_ir
+
     global _project
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.disable()
-    _project = Project(contents, workers)
+    _project = Project(contents, workers, partial(to_shared_ir, shared))
 
 
 def _work(paths: list[str]) -> list[tuple[str, Result]]:

@@ -15,6 +15,7 @@ from surface.test_limits import CHAINS, NESTS
 from gradlint.source.parser import to_ir
 from gradlint.source.parser.depth import MOST_BRACKETS, MOST_BRANCHES, MOST_OPERATORS
 from gradlint.source.text import MOST_CODE, Source, Unreadable, decode, decode_python
+from gradlint.workspace import shared_ir
 
 NEW_SYNTAX = """
 type Pair[T] = tuple[T, T]
@@ -119,15 +120,18 @@ def test_links_and_special_files_are_told_and_never_followed_for_ever(project):
     }
 
 
-def test_code_at_the_limits_is_analysed(project):
-    """In a process of its own, since the way to fail is a segfault."""
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_code_at_the_limits_is_analysed(project, jobs, tmp_path):
+    """In a process of its own, since the way to fail is a segfault. The padding makes it worth a pool."""
     deep = {f"chain_{kind}": make(MOST_OPERATORS - 5) for kind, make in CHAINS.items()}
     deep |= {f"nest_{kind}": NESTS[kind](MOST_BRACKETS) for kind in ("list", "call")}
     deep["branches"] = "if a: pass\n" + "elif b: pass\n" * MOST_BRANCHES + "else: " + deep["chain_sum"]
     for name, code in deep.items():
-        project.write(f"{name}.py", BROKEN + code + "\n")
-    done = spawn(*GRADLINT, "check", "--output-format", "concise", "--jobs", "1")
-    assert (done.status, done.err) == (1, "")
+        project.write(f"{name}.py", BROKEN + code + "\n#" + "." * 60_000)
+    done = spawn(
+        *GRADLINT, "check", "--output-format", "concise", "--jobs", jobs, env=os.environ | {"TMPDIR": str(tmp_path)}
+    )
+    assert (done.status, done.err, os.listdir(tmp_path)) == (1, "", ["project"])
     assert [line.split(" ")[:2] for line in done.out.splitlines()[:-1]] == [
         [f"{name}:{LINE}:5:", "error[GRD102]"] for name in sorted(f"{name}.py" for name in deep)
     ]
@@ -257,3 +261,10 @@ def test_a_location_leads_back_to_its_offset(text, data):
 def test_the_text_and_its_encoding_give_the_same_bytes_back(kind):
     text, encoding = decode_python(SAME_CODE[kind][0])
     assert text.encode(encoding) == SAME_CODE[kind][0]
+
+
+def test_a_worker_reads_what_another_has_parsed_until_the_file_changes(tmp_path, monkeypatch):
+    assert shared_ir.to_shared_ir(tmp_path, Source("a.py", "old")).words == {"old"}
+    assert shared_ir.to_shared_ir(tmp_path, Source("a.py", "new")).words == {"new"}
+    monkeypatch.delattr(shared_ir, "to_ir")
+    assert shared_ir.to_shared_ir(tmp_path, Source("a.py", "old")).words == {"old"}
