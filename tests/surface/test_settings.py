@@ -228,3 +228,11 @@ def test_the_report_is_the_same_whatever_the_jobs_the_cache_and_the_order(projec
 def test_the_manual_lists_every_setting():
     page = (REPOSITORY / "docs" / "settings.md").read_text()
     assert [key for key in KEYS if f"| `{key}` |" not in page] == []
+
+
+@pytest.mark.parametrize(("marker", "found"), [("gradlint.toml", 1), ("setup.cfg", 1), ("setup.py", 0)])
+def test_imports_are_sought_above_a_subfolders_settings_but_not_above_its_package(project, marker, found):
+    project.write("loading.py", "from torch.nn.utils import vector_to_parameters\n")
+    project.write("runs/train.py", BROKEN.replace("torch.nn.utils", "loading"))
+    project.write(f"runs/{marker}", "")
+    assert len(project.findings()) == found
