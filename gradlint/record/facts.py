@@ -27,7 +27,6 @@ TORCH = _groups(_TABLE["effects"] | _TABLE["traits"] | _TABLE["classes"])
 OPERATIONS = {name: group for name, group in _EFFECTS.items() if "." not in name}
 OPERATORS: dict[str, str] = _TABLE["operators"]
 NUMPY = _groups(_read("facts/numpy.toml"))
-FRAMEWORKS: dict[str, dict[str, list[str]]] = _read("models/frameworks.toml")
 
 _LAYERS = {
     name: group for group in ("weighted", "weight_only", "paired", "composite", "plain") for name in TORCH[group]

@@ -1,1 +1,1 @@
-"""The static engine: an abstract interpreter that reads code, runs none of it, and writes a record of it."""
+"""The analyzer: `entries` runs code in the `interpreter`, which is `python/` with `libraries/` plugged in."""

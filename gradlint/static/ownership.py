@@ -2,54 +2,102 @@
 
 from __future__ import annotations
 
-from gradlint.static import contents, graph, modules
-from gradlint.static.python.values import Dictionary, Instance, Sequence, Union, Unknown, Value
+from gradlint.source import ir
+from gradlint.static import graph
+from gradlint.static.python.values import (
+    ITEMS,
+    Dictionary,
+    FunctionValue,
+    Instance,
+    Sequence,
+    Union,
+    Unknown,
+    Value,
+    parts,
+)
 from gradlint.static.run import Run
-from gradlint.static.trace import Replacement
-from gradlint.static.values import OUTSIDE, Op, Store, Tensor, TrainableState
+from gradlint.static.values import Op, Store, Tensor, TrainableState
+
+_DEEPEST = 3  # levels of containers
+_MOST_STORES = 8
 
 
-def name(run: Run, value: Value, variable: str) -> None:
-    """The outermost variable that something is assigned to names it."""
-    named: Instance | TrainableState | None = None
-    if type(value) is Tensor:
-        named = graph.single_trainable(run, value)
-        if named is None:
-            note_store(run, value, variable, None)
-    elif isinstance(value, Instance):
-        named = value
-    elif type(value) is Unknown:
-        if value.root is None and not value.name:
-            value.name = variable
-    elif type(value) is Sequence:
-        note_store(run, value, variable, None)
-    if named is not None and not _is_kept(named) and (not named.name or len(run.stack) < named.depth):
-        named.name, named.depth = variable, len(run.stack)
+def on_variable(run: Run, target: ir.Name, value: Value) -> None:
+    if type(value) is Tensor and value.stage:
+        _note_loss(run, target)
+    named = value if isinstance(value, Instance) else graph.single_trainable(value)
+    if named is None:
+        _name_unknown(value, target.name)
+        note_store(run, value, target.name, None)
+    elif not _is_kept(named) and (not named.name or len(run.stack) < named.depth):
+        # The outermost variable that something is assigned to names it.
+        named.name, named.depth = target.name, len(run.stack)
+
+
+def _note_loss(run: Run, target: ir.Name) -> None:
+    """Look for a loss that this one replaces, unused, in the block where it was computed."""
+    frame = run.frame
+    if type(frame.statement) is not ir.Assign or frame.statement.targets[0] is not target:
+        return
+    old, block = frame.scope.slots.get(target.name), run.loss_variables.get((frame.scope, target.name))
+    run.loss_variables[frame.scope, target.name] = frame.block
+    if type(old) is Tensor and block is frame.block and _is_unused(run, old):
+        run.trace.unread.append((old, frame.site))
+
+
+def _is_unused(run: Run, loss: Tensor) -> bool:
+    if not loss.stage or loss.read or loss.now is not None or run.undecided_since(loss.born):
+        return False
+    in_this_iteration = bool(run.loops) and run.loops[-1].began < loss.born
+    return in_this_iteration and len(loss.stores) == 1 and loss.stores[0].name != "_"
+
+
+def on_item(run: Run, container: Sequence | Dictionary, value: Value) -> None:
+    if container.owner is None:
+        note_store(run, value, "", None)
+        return
+    owner, attribute = container.owner
+    note_store(run, value, attribute, owner)
+    adopt(value, owner, "*" if attribute == ITEMS else f"{attribute}.*")
+
+
+def on_cached(run: Run, function: FunctionValue, value: Value) -> None:
+    receiver = run.frame.receiver
+    note_store(run, value, function.node.name, receiver if isinstance(receiver, Instance) else None)
+
+
+def _name_unknown(value: Value, name: str) -> None:
+    if type(value) is Unknown and value.root is None and not value.name:
+        value.name = name
 
 
 def adopt(value: Value, owner: Instance, attribute: str, depth: int = 0) -> None:
-    """The first object to keep something is its owner."""
-    if isinstance(value, Instance):
-        if value.owner is None and not _owns(value, owner):
-            value.owner = (owner, attribute)
-    elif type(value) is Tensor:
-        trainable = (value.now or value).trainable
-        if trainable is not None and not _is_kept(trainable):
-            trainable.owner = (owner, attribute)
-        for parent in value.parents if value.op == Op.EITHER and depth < 3 else ():
-            adopt(parent, owner, attribute, depth + 1)
-    elif type(value) is Unknown:
-        if value.root is None and not value.name:
-            value.name = attribute
-    elif depth < 3:
-        if isinstance(value, Sequence | Dictionary) and value.owner is None:
-            value.owner = (owner, attribute)
-        for part in contents.parts(value):
-            adopt(part, owner, attribute if type(value) is Union else f"{attribute}.*", depth + 1)
+    """Make an object the owner of a value and of what is in it, unless they have one."""
+    match value:
+        case Instance():
+            if value.owner is None and not _owns(value, owner):
+                value.owner = (owner, attribute)
+        case Tensor():
+            for each in value.parents if value.op is Op.EITHER else (value,):
+                _adopt_trainable(graph.single_trainable(each), owner, attribute)
+        case Unknown():
+            _name_unknown(value, attribute)
+        case Union() if depth < _DEEPEST:
+            for option in value.options:
+                adopt(option, owner, attribute, depth + 1)
+        case Sequence() | Dictionary() if depth < _DEEPEST:
+            value.owner = value.owner or (owner, attribute)
+            for part in parts(value):
+                adopt(part, owner, f"{attribute}.*", depth + 1)
+
+
+def _adopt_trainable(trainable: TrainableState | None, owner: Instance, attribute: str) -> None:
+    if trainable is not None and not _is_kept(trainable):
+        trainable.owner = (owner, attribute)
 
 
 def _is_kept(part: Instance | TrainableState) -> bool:
-    """The weight in `nn.Linear(2, 3).weight` is not kept by its layer."""
+    """Whether it has an owner that lasts. The layer in `nn.Linear(2, 3).weight` does not."""
     if part.owner is None:
         return False
     owner = part.owner[0]
@@ -63,35 +111,21 @@ def _owns(instance: Instance, other: Instance) -> bool:
 
 
 def note_store(run: Run, value: Value, name: str, owner: Instance | None, depth: int = 0) -> None:
-    if type(value) is Tensor:
-        node = value.now or value
-        if node.live > OUTSIDE and node.op != Op.TRAINABLE:
-            site = run.frame.site
-            in_init = owner is not None and run.building is owner
-            store = Store(run.tick(), site, name, owner, in_init, len(run.stack))
-            node.stores = (*node.stores[:7], store)
-            run.trace.stored[site] = store.time
-            if owner is not None:
-                run.trace.attributes.append((node, store))
-    elif depth < 2 and type(value) is Sequence:
-        for part in value.items.values[:8]:
+    """Record where the results in a value that have a graph are stored."""
+    if type(value) is Sequence and depth < 2:
+        for part in value.items.values[:_MOST_STORES]:
             note_store(run, part, name, owner, depth + 1)
+    elif type(value) is Tensor and _is_result(node := value.now or value):
+        site = run.frame.site
+        store = Store(run.tick(), site, name, owner, owner is not None and run.building is owner, len(run.stack))
+        node.stores = (*node.stores[: _MOST_STORES - 1], store)
+        run.trace.stored[site] = store.time
+        if owner is not None:
+            run.trace.attributes.append((node, store))
 
 
-def note_unread(run: Run, old: Tensor) -> None:
-    """A loss is replaced by another, right where it was computed."""
-    here = not run.undecided_since(old.born) and bool(run.loops) and run.loops[-1].began < old.born
-    if here and old.now is None and len(old.stores) == 1 and old.stores[0].name != "_":
-        run.trace.unread.append((old, run.frame.site))
-
-
-def note_replacement(run: Run, old: Value, new: Value) -> None:
-    if run.trace.optimizers and old is not new and (before := _trainables(run, old)):
-        after = _trainables(run, new)
-        run.trace.replacements.append(Replacement(before, after & ~before, run.frame.site, run.tick()))
-
-
-def _trainables(run: Run, value: Value) -> int:
-    if type(value) is Tensor:
-        return value.alias if (value.now or value).op == Op.TRAINABLE else 0
-    return modules.trainables_of(run, value) if isinstance(value, Instance) and value.is_module else 0
+def _is_result(node: Tensor) -> bool:
+    """Whether it is computed from trainables, rather than one of them."""
+    if node.op is Op.EITHER and node.alias:
+        return any(map(_is_result, node.parents))
+    return node.reaches_trainable and node.op is not Op.TRAINABLE

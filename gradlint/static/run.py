@@ -1,77 +1,32 @@
-"""The state of one run of the interpreter."""
+"""What a run keeps track of besides Python's own state: the gradient mode, and the trace that it writes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Literal
+from dataclasses import dataclass
+from typing import TypeVar
 
 from gradlint.record.cut_kinds import CutKind
 from gradlint.source import ir
 from gradlint.source.project import LoweredFile, Project
-from gradlint.static.python.values import (
-    MISSING,
-    Arguments,
-    FunctionValue,
-    GuardTest,
-    Instance,
-    Iteration,
-    Mutable,
-    Scope,
-    Site,
-    Value,
+from gradlint.static.python.evaluator import Evaluator
+from gradlint.static.python.state import Field, Frame, flag
+from gradlint.static.python.values import Arguments, GuardTest, Scope, Site, Unknown, Value
+from gradlint.static.trace import ClearEvent, Trace
+from gradlint.static.values import (
+    OUTSIDE,
+    CutEvent,
+    Kind,
+    ModuleValue,
+    Op,
+    OptimizerValue,
+    Tensor,
+    TrainableKind,
+    TrainableState,
 )
-from gradlint.static.trace import Path, Trace
-from gradlint.static.values import CutEvent, Kind, Op, Tensor, TrainableState
 
-Changes = dict[tuple[Mutable, object], Value]
-
-
-class Exit(IntEnum):
-    """How a block ended."""
-
-    NORMAL = 0
-    CONTINUE = 1
-    BREAK = 2
-    RETURN = 3
-    RAISE = 4
-
-
-class OutOfFuel(Exception):
-    """The run has taken all the steps that it may. Steps, not seconds, so that the result is always the same."""
-
-
-class Suspended(Exception):
-    """A context manager has been entered, and will not be left."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-
-
-@dataclass(slots=True, eq=False)
-class Frame:
-    scope: Scope
-    function: FunctionValue | None = None
-    receiver: Value | None = None
-    statement: ir.Spanned = field(default_factory=lambda: ir.Spanned(0, 0))
-    results: list[Value] = field(default_factory=list)
-    yielded: list[Value] = field(default_factory=list)
-    on_yield: Callable[[Value], None] | None = None  # runs the body of a `with`
-    returned: list[Changes] = field(default_factory=list)  # by branches that have returned
-    arms: list[tuple[int, bool]] = field(default_factory=list)  # those branches, and whether each returned
-    jumped: list[Changes] = field(default_factory=list)  # by branches that have left this iteration
-    left_early: bool = False
-    subject: Value | None = None  # the argument that a recursion goes down into
-    block: ir.Block = ()
-    losses: dict[str, ir.Block] = field(default_factory=dict)  # where each variable last got a loss
-    recursions: int = 0
-    began: int = 0  # when the statement did
-
-    @property
-    def site(self) -> Site:
-        return Site(self.scope.file, self.statement.start, self.statement.end)
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False)
@@ -80,51 +35,40 @@ class NoGradRegion:
 
     site: Site
     frame: Frame
+    guards: tuple[GuardTest, ...] = ()
     kind: CutKind = CutKind.NO_GRAD
     how: str = "no_grad"
     cut: CutEvent | None = None
 
 
-class Run:
-    """A `thorough` run goes round each loop more than once. A quick one only finds what to look at again."""
+REGION: Field[NoGradRegion | None] = Field("region", lambda run, holder, regions: regions[0] if all(regions) else None)
+IS_TRAINING = flag("training")
+LAST_STEP: Field[int] = Field("last_step", lambda run, holder, times: max(times))
+LAST_UNSEEN: Field[int] = Field("last_unseen", lambda run, holder, times: max(times))
 
+
+class Run(Evaluator):
     def __init__(self, project: Project, file: LoweredFile, *, whole_program: bool, thorough: bool, fuel: int) -> None:
-        self.project = project
-        self.file = file
-        self.thorough = thorough
-        self.fuel = fuel
-        self.trace = Trace(whole_program)
-        self.clock = 1
-        self.frame = Frame(Scope(file, None, 0))
-        self.stack: list[Frame] = []
-        self.scopes: dict[str, Scope] = {}
-        self.fruitless: set[ir.Function] = set()  # what took long, and had nothing to do with training
-        self.memos: dict[object, Value] = {}
+        super().__init__(project, file, whole_program=whole_program, thorough=thorough, fuel=fuel)
+        self.trace = Trace(whole_program, forks=self.forks, skips=self.skips, executed=self.executed)
         self.region: NoGradRegion | None = None
-        self.journal: Changes = {}  # the old content of the slots that this branch has changed
-        self.entered: list[Changes] = []  # the same for each manager on an ExitStack
-        self.path: Path = ()
-        self.guards: tuple[GuardTest, ...] = ()
-        self.assumed: dict[Value, bool] = {}
-        self.loops: tuple[Iteration, ...] = ()
-        self.standing_in = False  # one call stands for any number of them, as the callers are unseen
-        self.nesting = 0  # of modules in `__init__`
-        self.deepest_nesting = 100
-        self.last_return: Site | None = None  # of the outermost call
-        self.widening = 0  # when the innermost iteration began that stands for any number of them
-        self.building: Instance | None = None  # the innermost object in `__init__`
-        self.calling: Instance | None = None  # the innermost module being called
-        self.call_began = 0
         self.training = False  # set-up is over
         self.last_step = 0
-        self.last_unseen = 0
-        self.inexact: set[int] = set()  # the loops, by their start, whose items were not known one by one
-        self.gradient_hooks: list[tuple[Arguments, list[Value]]] = []
+        self.last_unseen = 0  # when gradients may last have been filled by code that is not followed
+        self.calling: ModuleValue | None = None  # the innermost module being called
+        self.call_began = 0
+        self.deepest_nesting = 100  # of modules in `__init__`
         self.blank = Tensor(Op.CONSTANT, (), 0, 0, Kind.MAYBE, None, 0)
-
-    def tick(self) -> int:
-        self.clock += 1
-        return self.clock
+        self.gradient_hooks: list[tuple[Arguments, list[Value]]] = []
+        self.loss_variables: dict[tuple[Scope, str], ir.Block] = {}  # the block in which each last got a loss
+        self.handed_over: list[tuple[Tensor, Arguments, str]] = []  # results that unseen code may differentiate
+        self.scaled: dict[Tensor, Tensor] = {}  # for a result of unseen code, the one loss that it was given
+        # What the uses of unknown values have shown them to be.
+        self.as_model: dict[Unknown, TrainableState] = {}
+        self.as_tensor: dict[Unknown, Tensor] = {}
+        self.as_optimizer: dict[Unknown, OptimizerValue] = {}
+        self.clears_by: dict[Unknown, list[ClearEvent]] = {}
+        self.hooks_on: dict[Unknown, tuple[Value, ...]] = {}
 
     @property
     def in_training_loop(self) -> bool:
@@ -132,38 +76,26 @@ class Run:
         return bool(passes and self.loops and passes[-1].loops) and passes[-1].loops[0][0] == self.loops[0][0]
 
     def set_gradient(self, trainables: int) -> None:
-        """The code fills `.grad` by itself."""
+        """Note that the code fills `.grad` by itself."""
         self.trace.set_by_hand |= trainables
-        self.last_unseen = self.tick()
+        self.change(self, LAST_UNSEEN, self.tick())
 
-    def escape(self, trainables: int, reason: str = "unseen-code", message: str = "", site: Site | None = None) -> None:
+    def escape(self, trainables: int, reason: str, message: str, site: Site | None = None) -> None:
         """Leave some trainables out of every verdict, since code that is not followed may train them."""
-        self.trace.escaped |= trainables
-        if trainables > 1:
-            message = message or "a model is handed to code that cannot be seen"
-            self.trace.add_gap(reason, message, site or self.frame.site, trainables & ~1)
+        if trainables > OUTSIDE:
+            self.trace.escaped |= trainables & ~OUTSIDE
+            self.trace.add_gap(reason, message, site or self.frame.site, trainables & ~OUTSIDE)
 
-    def spend(self, fuel: int) -> None:
-        self.fuel -= fuel
-        if self.fuel < 0:
-            raise OutOfFuel
-
-    def site(self, node: ir.Spanned) -> Site:
-        return Site(self.frame.scope.file, node.start, node.end)
-
-    @contextmanager
-    def apart(self, scope: Scope) -> Iterator[None]:
-        """Run code that in truth ran earlier, when its module was imported."""
-        state = self.frame, self.path, self.region, self.loops, self.widening, self.building, self.calling
-        self.frame, self.path, self.region, self.loops, self.widening = Frame(scope), (), None, (), 0
-        self.building = self.calling = None
+    def apart(self, scope: Scope, action: Callable[[], _T]) -> _T:
+        saved = self.region, self.calling
+        self.region = self.calling = None
         try:
-            yield
+            return super().apart(scope, action)
         finally:
-            self.frame, self.path, self.region, self.loops, self.widening, self.building, self.calling = state
+            self.region, self.calling = saved
 
     @contextmanager
-    def in_call_of(self, module: Instance) -> Iterator[None]:
+    def in_call_of(self, module: ModuleValue) -> Iterator[None]:
         outer = self.calling, self.call_began
         if module.cls is not None:
             self.calling, self.call_began = module, self.tick()
@@ -172,35 +104,21 @@ class Run:
         finally:
             self.calling, self.call_began = outer
 
-    def store(self, holder: Mutable, key: object, value: Value) -> None:
-        if self.path and holder.born < self.path[-1]:
-            self.journal.setdefault((holder, key), holder.slots.get(key, MISSING))
-        if value is MISSING:
-            holder.slots.pop(key, None)
-        else:
-            holder.slots[key] = value
-
-    def undecided_since(self, born: int) -> bool:
-        """Whether what happens now to something of that age may also not happen."""
-        return bool(self.path) and born < self.path[-1]
-
-    def new_trainable(self, kind: Literal["layer", "parameter", "bare", "unseen"], site: Site | None) -> TrainableState:
+    def new_trainable(self, kind: TrainableKind, site: Site | None) -> TrainableState:
         trainables = self.trace.trainables
         bit = 2 << len(trainables)
         tensor = Tensor(Op.TRAINABLE, (), bit, 0, Kind.TENSOR, site, self.tick())
-        tensor.alias = bit
-        trainable = TrainableState(
-            bit, kind, site, tensor.born, tensor, in_init=self.building is not None, in_forward=self.calling
-        )
-        trainable.loops, trainable.call_began = self.loops, self.call_began
-        tensor.trainable = trainable
+        trainable = TrainableState(bit, kind, site, tensor.born, tensor, in_init=self.building is not None)
+        trainable.in_forward, trainable.call_began, trainable.loops = self.calling, self.call_began, self.loops
+        tensor.alias, tensor.trainable = bit, trainable
         trainables.append(trainable)
         return trainable
 
     def new_cut(self, kind: CutKind, how: str, site: Site, source: Tensor, trainables: int) -> CutEvent:
         cuts = self.trace.cuts
-        cuts.append(CutEvent(4 << len(cuts), kind, how, site, trainables, source, self.frame.site, self.tick()))
-        cuts[-1].in_init = self.building is not None and self.building.is_module and not self.training
-        cuts[-1].in_forward = self.calling is not None
-        cuts[-1].guards = self.guards
-        return cuts[-1]
+        cut = CutEvent(4 << len(cuts), kind, how, site, trainables, source, self.frame.site, self.tick())
+        cut.in_init = type(self.building) is ModuleValue and not self.training
+        cut.in_forward = self.calling is not None
+        cut.guards = self.guards
+        cuts.append(cut)
+        return cut

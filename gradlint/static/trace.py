@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradlint.source import ir
-from gradlint.static.python.values import Instance, Iteration, Site, Unknown
+from gradlint.static.python.values import Instance, Iteration, Site
 from gradlint.static.values import CutEvent, ModuleValue, OptimizerValue, Store, Tensor, TrainableState
 
 # The undecided branches that an event lies in, outermost first, each as the time at which its arm began.
@@ -54,11 +54,7 @@ class ClearEvent:
     site: Site
     time: int
     path: Path
-    by: OptimizerValue | Unknown | None = None
-
-    @property
-    def optimizer(self) -> OptimizerValue | None:
-        return self.by.optimizer if isinstance(self.by, Unknown) else self.by
+    optimizer: OptimizerValue | None = None
 
 
 Event = PassEvent | StepEvent | ClearEvent

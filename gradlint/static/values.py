@@ -1,4 +1,4 @@
-"""What an expression can stand for.
+"""The values that the analysis adds to Python's own: tensors, modules, optimizers and gradient modes.
 
 Sets of trainables and sets of cuts are integers, one bit a member, since every operation takes their union.
 """
@@ -10,7 +10,18 @@ from enum import Enum, IntEnum, auto
 from typing import Literal, NamedTuple
 
 from gradlint.record.cut_kinds import RULES, CutKind
-from gradlint.static.python.values import GuardTest, Instance, Iteration, Site, Value
+from gradlint.record.facts import TORCH
+from gradlint.static.python.values import (
+    ClassValue,
+    Foreign,
+    GuardTest,
+    Instance,
+    Iteration,
+    Site,
+    Tracked,
+    Value,
+    agreed,
+)
 
 # The lowest bit of `live`: an argument of the code under analysis, which may or may not have a graph.
 OUTSIDE = 1
@@ -19,9 +30,7 @@ FROM_GRAD = 1  # computed from a gradient
 SECOND_ORDER = 2  # computed from a gradient that has a graph
 MARKS = FROM_GRAD | SECOND_ORDER
 
-
-DEEPCOPY = "copy.deepcopy"
-STATE_DICT = "state_dict()"
+CONTAINERS = TORCH["lists"] | TORCH["dicts"]
 
 
 class Op(Enum):
@@ -78,6 +87,9 @@ class Stage(IntEnum):
     LOSS = 2  # the result of a loss function
 
 
+TrainableKind = Literal["layer", "parameter", "bare", "unseen"]
+
+
 class Kind(Enum):
     TENSOR = auto()
     MAYBE = auto()  # made of tensors, but perhaps a tuple or some other object
@@ -97,27 +109,14 @@ class Store(NamedTuple):
     depth: int  # of calls
 
 
-class Tensor(Value):
+class Tensor(Tracked):
     """A node of the graph, and a handle: after a change in place, `now` is the node that it stands for.
 
     `live` holds the trainables that gradient would reach from here, and `cuts` the cuts that the value came through.
     """
 
     __slots__ = (
-        "alias",
-        "base",
-        "born",
-        "cuts",
-        "kind",
-        "live",
-        "now",
-        "op",
-        "parents",
-        "read",
-        "site",
-        "stage",
-        "stores",
-        "trainable",
+        "alias", "base", "born", "cuts", "kind", "live", "now", "op", "parents", "site", "stage", "stores", "trainable",
     )  # fmt: skip
 
     def __init__(
@@ -136,7 +135,7 @@ class Tensor(Value):
         self.now: Tensor | None = None
         self.trainable: TrainableState | None = None  # the trainable that it is
         self.stores: tuple[Store, ...] = ()
-        self.read = False  # from a variable
+        self.read = False
 
     @property
     def reaches_trainable(self) -> bool:
@@ -146,20 +145,24 @@ class Tensor(Value):
     def came_through_cut(self) -> bool:
         return self.cuts > MARKS
 
+    def is_none(self) -> bool | None:
+        if self.op is Op.EITHER:
+            return agreed(parent.is_none() for parent in self.parents)
+        return None if self.op is Op.GRAD or (self.kind is Kind.MAYBE and self.op is not Op.LAYER) else False
+
 
 @dataclass(eq=False)
 class TrainableState:
     """A trainable. An `unseen` one stands for all the parameters of a model that cannot be seen."""
 
     bit: int
-    kind: Literal["layer", "parameter", "bare", "unseen"]
+    kind: TrainableKind
     site: Site | None
     born: int
     tensor: Tensor
     name: str = ""
     owner: tuple[Instance, str] | None = None
-    requires_grad: bool = True
-    may_be_frozen: bool = False  # it may be frozen
+    frozen: bool | None = False  # None if it may be
     proven: bool = True  # for an unseen one: it was used as only a model is
     copied: bool = False  # made from another tensor or model
     loaded: bool = False  # given its values, rather than drawn at random
@@ -173,6 +176,14 @@ class TrainableState:
     placed: bool = False  # it was made on some device or with some dtype, so moving it may do nothing
     depth: int = 0  # of the call in which it got its name
     loops: tuple[Iteration, ...] = ()
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.frozen is not True
+
+    @property
+    def may_be_frozen(self) -> bool:
+        return self.frozen is None
 
 
 @dataclass(eq=False)
@@ -204,15 +215,16 @@ class CutEvent:
 
 
 @dataclass(slots=True, eq=False)
-class GradMode(Value):
+class GradMode(Foreign):
     """`no_grad()` and its relatives, as a context manager or a decorator."""
 
     enabled: bool
     site: Site
+    guards: tuple[GuardTest, ...]
 
 
 @dataclass(eq=False)
-class OptimizerValue(Value):
+class OptimizerValue(Foreign):
     site: Site | None
     born: int
     holds: int = 0  # what it may hold
@@ -224,8 +236,23 @@ class OptimizerValue(Value):
     hooks: tuple[Value, ...] = ()
     given: set[Value] = field(default_factory=set)  # alternatives may share an iterator
 
+    def truth(self) -> bool:
+        return True
+
 
 class ModuleValue(Instance):
-    """An nn.Module."""
+    """An nn.Module. `layer` is the class of torch.nn that it is, or derives from."""
 
-    __slots__ = ()
+    __slots__ = ("hooks", "in_eval_mode", "layer", "nesting", "pre_hooks", "set_to_train")
+
+    def __init__(self, cls: ClassValue | None, layer: str, site: Site, born: int) -> None:
+        super().__init__(cls, site, born)
+        self.layer = layer
+        self.pre_hooks: tuple[Value, ...] = ()
+        self.hooks: tuple[Value, ...] = ()
+        self.in_eval_mode = False  # `eval()` was called on it while setting up
+        self.set_to_train = False  # `train()` was called on it at any time
+        self.nesting = 0  # how many modules were in `__init__` when it was made
+
+    def truth(self) -> bool | None:
+        return None if self.layer in CONTAINERS else True

@@ -11,7 +11,7 @@ from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, union
 from gradlint.static.python.values import Site
 from gradlint.static.trace import PassEvent
-from gradlint.static.values import DEEPCOPY, STATE_DICT, CutEvent, Kind, Op, Tensor
+from gradlint.static.values import CutEvent, Kind, Op, Tensor
 
 WRITES = ("GRD101", "GRD102", "GRD103", "GRD104")
 ON_PURPOSE = ("GRD304", "GRD305")  # what people write when they mean to stop gradient
@@ -32,9 +32,9 @@ _REASONS = {
     "GRD309": "{} makes a new leaf that has no history",
 }
 _HELP = {
-    STATE_DICT: "go over `parameters()` or `named_parameters()`, whose tensors keep their history",
+    "state_dict()": "go over `parameters()` or `named_parameters()`, whose tensors keep their history",
     "sample()": "draw with `rsample()`, or train through `log_prob` of the sample",
-    DEEPCOPY: "keep the changed weights in a dict and call torch.func.functional_call(model, weights, inputs)",
+    "copy.deepcopy": "keep the changed weights in a dict and call torch.func.functional_call(model, weights, inputs)",
     "dist.all_gather": "use torch.distributed.nn.functional.all_gather, or put this rank's own tensor back in the list",
 }
 

@@ -8,7 +8,7 @@ from operator import or_
 
 from gradlint.static.python.values import Instance, Site
 from gradlint.static.trace import ClearEvent, Event, PassEvent, Path, StepEvent, Trace
-from gradlint.static.values import OUTSIDE, OptimizerValue, Tensor, TrainableState
+from gradlint.static.values import OUTSIDE, ModuleValue, OptimizerValue, Tensor, TrainableState
 
 
 def union(masks: Iterable[int]) -> int:
@@ -34,7 +34,7 @@ def ancestors(start: Tensor, follow: Callable[[Tensor], object], seen: set[Tenso
 
 def root_of(instance: Instance) -> Instance:
     """The outermost module that it is a part of."""
-    while instance.owner is not None and instance.owner[0].is_module:
+    while instance.owner is not None and isinstance(instance.owner[0], ModuleValue):
         instance = instance.owner[0]
     return instance
 
@@ -148,7 +148,9 @@ class Evidence:
     def holds_only_inputs(self, optimizer: OptimizerValue) -> bool:
         """What it trains is an image, a latent or the like, and no part of a network."""
         weights = self.where(
-            lambda trainable: trainable.kind != "bare" and trainable.owner and trainable.owner[0].is_module
+            lambda trainable: (
+                trainable.kind != "bare" and trainable.owner and isinstance(trainable.owner[0], ModuleValue)
+            )
         )
         return not optimizer.holds & (weights | self.unseen_models)
 

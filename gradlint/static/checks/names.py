@@ -16,7 +16,7 @@ def of_instance(instance: Instance) -> str:
             root = root.owner[0]
         if not instance.name or (root.name and instance.depth > root.depth):
             return _below(*instance.owner)
-    return instance.name or (instance.cls.node.name if instance.cls else instance.layer)
+    return instance.name or (instance.cls.node.name if instance.cls else getattr(instance, "layer", ""))
 
 
 def _below(owner: Instance, attribute: str) -> str:

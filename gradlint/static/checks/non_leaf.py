@@ -8,7 +8,7 @@ from gradlint.record.finding import Hint
 from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, ancestors
 from gradlint.static.python.values import Instance, Site
-from gradlint.static.values import OUTSIDE, Op, Tensor, TrainableState
+from gradlint.static.values import OUTSIDE, ModuleValue, Op, Tensor, TrainableState
 
 
 def non_leaf_parameters(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -17,7 +17,7 @@ def non_leaf_parameters(evidence: Evidence) -> Iterator[Diagnosis]:
         trainable = _lost_leaf(evidence, node)
         if trainable is None or store.owner is None or not store.in_init or trainable.born < store.owner.born:
             continue
-        if store.owner.is_module and not _is_temporary(evidence, trainable, store.owner, store.name):
+        if isinstance(store.owner, ModuleValue) and not _is_temporary(evidence, trainable, store.owner, store.name):
             yield _report(node, trainable, store.name, "so the module does not register it, and it never trains", None)
     for node, site in trace.non_leaves:
         if (trainable := _lost_leaf(evidence, node, held=True)) is not None:

@@ -88,7 +88,11 @@ def _verdict(evidence: Evidence, trainable: TrainableState, optimizer: Optimizer
         return False
     root = root_of(trainable.owner[0])
     trained = {root_of(other.owner[0]) for other in evidence.trace.members(evidence.held) if other.owner is not None}
-    if root not in trained and not root.set_to_train and not any(root.cls and root.cls is each.cls for each in trained):
+    if (
+        root not in trained
+        and not getattr(root, "set_to_train", False)
+        and not any(root.cls and root.cls is each.cls for each in trained)
+    ):
         return False
     return not _upstream_only(evidence, trainable) or (root in trained and trainable.born > optimizer.born)
 
@@ -98,7 +102,7 @@ def _fits_an_input(evidence: Evidence, trainable: TrainableState, optimizer: Opt
     if trainable.owner is None or not evidence.holds_only_inputs(optimizer):
         return False
     root = root_of(trainable.owner[0])
-    return not root.set_to_train and any(
+    return not getattr(root, "set_to_train", False) and any(
         each is not trainable and each.owner is not None and root_of(each.owner[0]) is root
         for each in evidence.trace.trainables
     )
@@ -110,7 +114,7 @@ def _is_main_weight(trainable: TrainableState) -> bool:
         trainable.kind == "layer"
         and trainable.owner is not None
         and trainable.owner[1] != "bias"
-        and "Norm" not in trainable.owner[0].layer
+        and "Norm" not in getattr(trainable.owner[0], "layer", "")
     )
 
 
@@ -125,7 +129,7 @@ def _alone_in_a_term(evidence: Evidence) -> int:
 
 def _resting(trainable: TrainableState) -> bool:
     owner = trainable.owner
-    while owner is not None and not owner[0].in_eval_mode:
+    while owner is not None and not getattr(owner[0], "in_eval_mode", False):
         owner = owner[0].owner
     return owner is not None
 

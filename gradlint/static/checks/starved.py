@@ -88,7 +88,7 @@ def _pretrained(trainable: TrainableState) -> bool:
 def _resting(trainable: TrainableState) -> bool:
     """Whether it is in a part of a model that is put in evaluation mode by itself."""
     owner: Instance | None = trainable.owner[0] if trainable.owner else None
-    while owner is not None and not owner.in_eval_mode:
+    while owner is not None and not getattr(owner, "in_eval_mode", False):
         owner = owner.owner[0] if owner.owner else None
     return owner is not None
 

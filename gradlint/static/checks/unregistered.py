@@ -9,8 +9,8 @@ from gradlint.static import contents
 from gradlint.static.checks import names
 from gradlint.static.checks.diagnosis import Diagnosis
 from gradlint.static.checks.evidence import Evidence, union
-from gradlint.static.python.values import Dictionary, Instance, Sequence, Value, options
-from gradlint.static.values import Tensor
+from gradlint.static.python.values import Dictionary, Instance, Sequence, Value, options, parts
+from gradlint.static.values import ModuleValue, Tensor
 
 
 def unregistered(evidence: Evidence) -> Iterator[Diagnosis]:
@@ -47,7 +47,11 @@ def _hidden(value: Value) -> int:
 def _registered(evidence: Evidence) -> int:
     """What the outermost modules do register. One that sits in a plain container is not among them."""
     hidden = {part for module in evidence.trace.modules for part in contents.modules_in_plain_containers(module)}
-    roots = [module for module in evidence.trace.modules if module.owner is None or not module.owner[0].is_module]
+    roots = [
+        module
+        for module in evidence.trace.modules
+        if module.owner is None or not isinstance(module.owner[0], ModuleValue)
+    ]
     return union(contents.registered(root) for root in roots if root not in hidden and root.cls is not None)
 
 
@@ -56,8 +60,8 @@ def _advice(value: Value) -> tuple[str, str, frozenset[Hint]]:
         return "a plain tensor", "wrap it in nn.Parameter", frozenset()
     kind = value.kind if type(value) is Sequence else "dict"
     suffix = "Dict" if kind == "dict" else "List"
-    items = [option for part in contents.parts(value) for option in options(part)]
-    if all(isinstance(item, Instance) and item.is_module for item in items):
+    items = [option for part in parts(value) for option in options(part)]
+    if all(isinstance(item, Instance) and isinstance(item, ModuleValue) for item in items):
         return f"a plain {kind}", f"use nn.Module{suffix}", frozenset({"all-modules"})
     if all(
         type(item) is Tensor and item.trainable is not None and item.trainable.kind == "parameter" for item in items

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradlint.source import ir
 from gradlint.source.project import LoweredFile
-
-if TYPE_CHECKING:
-    from gradlint.static.values import GradMode, OptimizerValue, Tensor, TrainableState
 
 
 class Site(NamedTuple):
@@ -39,17 +37,17 @@ class GuardTest(NamedTuple):
 
     @property
     def text(self) -> str:
-        return _text(self.file, self.test)
+        return source_text(self.file, self.test)
 
 
-def _text(file: LoweredFile, node: ir.Expr) -> str:
+def source_text(file: LoweredFile, node: ir.Expr) -> str:
     match node:
         case ir.Spanned():
             return file.source.text[node.start : node.end]
         case ir.Name():
             return node.name
         case ir.Logical():
-            return f"{_text(file, node.left)} {node.operator} {_text(file, node.right)}"
+            return f"{source_text(file, node.left)} {node.operator} {source_text(file, node.right)}"
     return "..."
 
 
@@ -60,6 +58,25 @@ class Iteration(NamedTuple):
 
 class Value:
     __slots__ = ()
+
+
+class Foreign(Value):
+    """A value of a type that the plug-in defines. Every operation on it is the plug-in's."""
+
+    __slots__ = ()
+
+    def truth(self) -> bool | None:
+        return None
+
+    def is_none(self) -> bool | None:
+        return False
+
+
+class Tracked(Foreign):
+    """A foreign value that depends on things. The plug-in can merge several into one."""
+
+    __slots__ = ("read",)
+    read: bool  # from a variable
 
 
 @dataclass(slots=True, eq=False)
@@ -73,52 +90,56 @@ FALSE = Constant(False)
 MISSING = Constant(object())  # an empty slot
 
 
-class Unknown(Value):
-    """Anything at all. Parts of it have the same `root`, which gets a trainable if it is used as a model."""
-
-    __slots__ = (
-        "cleared",
-        "holds",
-        "hooks",
-        "live",
-        "name",
-        "node",
-        "opposite",
-        "optimizer",
-        "parts",
-        "root",
-        "trainable",
-    )
-
-    def __init__(self, live: int = 0, root: Unknown | None = None, holds: int = 0) -> None:
-        self.live = live
-        self.root = root
-        self.holds = holds  # the trainables that it was given, and so may use
-        self.parts: dict[object, Value] | None = None
-        self.trainable: TrainableState | None = None
-        self.node: Tensor | None = None
-        self.optimizer: OptimizerValue | None = None
-        self.hooks: tuple[Value, ...] = ()
-        self.cleared = False  # `zero_grad()` was called on it
-        self.opposite: Unknown | None = None  # what `not` gives
-        self.name = ""
-
-
-@dataclass(slots=True, eq=False)
-class External(Value):
-    """Something from outside the project, by its dotted name."""
-
-    path: str
-
-
 class Mutable(Value):
-    """Its slots are changed through `Run.store`, so that a branch can be undone."""
+    """Its slots are changed through `State.store`, so that a branch can be undone."""
 
     __slots__ = ("born", "slots")
 
     def __init__(self, born: int) -> None:
         self.born = born
         self.slots: dict[object, Value] = {}
+
+
+class Unknown(Value):
+    """Anything at all. Its parts have it as their `root`.
+
+    `live` is what it depends on, and `holds` what it was given and so may use. Both are bit sets of the plug-in's.
+    """
+
+    __slots__ = ("holds", "live", "name", "opposite", "parts", "path", "root")
+
+    def __init__(self, live: int = 0, root: Unknown | None = None, holds: int = 0) -> None:
+        self.live = live
+        self.root = root
+        self.holds = holds
+        self.parts: Mutable | None = None
+        self.opposite: Unknown | None = None  # what `not` gives
+        self.name = ""  # of the first variable to hold it
+        self.path = ""  # the call that gave it, such as `logging.getLogger()`
+
+    def all_parts(self) -> Mutable:
+        if self.parts is None:
+            self.parts = Mutable(0)
+        return self.parts
+
+    def part(self, key: object) -> Value:
+        """An attribute or an item; the same one each time, so that two tests of it agree."""
+        slots = self.all_parts().slots
+        if key not in slots:
+            slots[key] = Unknown(self.live, self.root or self)
+        return slots[key]
+
+    def answer(self, question: object) -> Value:
+        """The result of a test of it; the same one each time."""
+        return self.all_parts().slots.setdefault(question, Unknown())
+
+
+@dataclass(slots=True, eq=False)
+class External(Value):
+    """Something from outside the project, by its qualified name."""
+
+    path: str
+    guards: tuple[GuardTest, ...] = ()  # under which it was picked
 
 
 @dataclass(slots=True, eq=False)
@@ -129,13 +150,16 @@ class Items(Value):
     exact: bool
 
 
-CONTENT = "<content>"
-ITEMS = "<items>"  # the slot for the content of a Sequential, a ModuleList and the like
-SPENT = "<spent>"
+EMPTY = Items((), True)
+CONTENT = "<content>"  # the slot of a sequence that has its items
+SPENT = "<spent>"  # the slot of an iterator that says whether it is used up
+ITEMS = "<items>"  # the slot of an object whose base class is a library's list or dict
 ANY_KEY = Constant("<any>")  # the slot of all keys that are not known
 
 
 class Sequence(Mutable):
+    """A list, tuple, set, deque, range or iterator, as `kind` says."""
+
     __slots__ = ("drawn_from", "fields", "kind", "owner", "site")
 
     def __init__(self, kind: str, values: tuple[Value, ...], exact: bool, born: int) -> None:
@@ -153,6 +177,10 @@ class Sequence(Mutable):
         assert isinstance(content, Items)
         return content
 
+    @property
+    def is_spent(self) -> bool:
+        return self.slots.get(SPENT) is TRUE
+
 
 class Dictionary(Mutable):
     __slots__ = ("factory", "misses", "open", "origin", "owner")
@@ -161,7 +189,7 @@ class Dictionary(Mutable):
         super().__init__(born)
         self.open = False  # it may have other keys
         self.factory: Value | None = None
-        self.origin: Value | None = None  # the model whose `state_dict()` it is
+        self.origin: Value | None = None  # the library object that it describes
         self.misses: tuple[int, ...] = ()  # the `in` tests that have failed
         self.owner: tuple[Instance, str] | None = None
 
@@ -203,59 +231,52 @@ class FunctionValue(Value):
     scope: Scope
     owner: ClassValue | None = None
     style: str = "method"  # or static, class, property, cached, context
-    mode: GradMode | None = None
+    manager: Foreign | None = None  # a context manager that decorates it
     memoised: bool = False
 
 
-@dataclass(eq=False)
-class ClassValue(Value):
-    node: ir.Class
-    scope: Scope
-    lineage: list[ClassValue]  # itself, then its bases in the project
-    externals: list[str]  # its bases outside the project; "?" for one that is not known
-    statements: dict[str, ir.Stmt]  # what binds each member
-    members: dict[str, Value] = field(default_factory=dict)  # those that have been needed
-    record: bool = False  # a dataclass or a named tuple
-    layer: str = ""  # the class of torch.nn that it derives from
-    unseen_base: bool = False
+class ClassValue(Mutable):
+    """Its slots are the members that have been needed."""
+
+    __slots__ = ("externals", "lineage", "node", "record", "scope", "statements", "unseen_base")
+
+    def __init__(self, node: ir.Class, scope: Scope, statements: dict[str, ir.Stmt]) -> None:
+        super().__init__(0)
+        self.node = node
+        self.scope = scope
+        self.statements = statements  # what binds each member
+        self.lineage = [self]  # itself, then its bases in the project
+        self.externals: tuple[str, ...] = ()  # its bases outside the project; "?" for one that is not known
+        self.record = False  # a dataclass or a named tuple
+        self.unseen_base = False
+
+    def defines(self, name: str) -> bool:
+        return any(name in each.statements for each in self.lineage)
 
 
 class Instance(Mutable):
-    """An object of one of the project's classes, or of a class of torch.nn, whose name is then its `layer`."""
+    """An object of one of the project's classes or, without `cls`, of a class that the plug-in knows."""
 
-    __slots__ = (
-        "cls",
-        "depth",
-        "guesses",
-        "has_unknown_names",
-        "hooks",
-        "in_eval_mode",
-        "is_module",
-        "layer",
-        "name",
-        "owner",
-        "set_to_train",
-        "shallow",
-        "site",
-        "stored_at",
-    )  # fmt: skip
+    __slots__ = ("cls", "depth", "guesses", "has_unknown_names", "name", "owner", "shallow", "site", "stored_at")
 
-    def __init__(self, cls: ClassValue | None, layer: str, site: Site, born: int) -> None:
+    def __init__(self, cls: ClassValue | None, site: Site, born: int) -> None:
         super().__init__(born)
         self.cls = cls
-        self.layer = layer
-        self.is_module = bool(layer)
         self.site = site
         self.name = ""
         self.depth = 0  # of the call in which it got its name
         self.owner: tuple[Instance, str] | None = None
-        self.hooks: tuple[tuple[str, Value], ...] = ()
-        self.in_eval_mode = False  # `eval()` was called on it
-        self.set_to_train = False  # `train()` was
         self.stored_at: dict[str, Site] = {}
         self.guesses: dict[str, Value] = {}  # for attributes that nothing was seen to set
         self.has_unknown_names = False  # attributes were set by names that are not known
         self.shallow = False  # its code is not followed, to save time
+
+    @property
+    def has_unseen_base(self) -> bool:
+        return self.shallow or (self.cls is not None and self.cls.unseen_base)
+
+    def truth(self) -> bool | None:
+        return None
 
 
 @dataclass(slots=True, eq=False)
@@ -269,7 +290,7 @@ class Bound(Value):
 
 @dataclass(slots=True, eq=False)
 class Method(Value):
-    """A method that the interpreter implements itself."""
+    """A method that the plug-in implements."""
 
     receiver: Value
     name: str
@@ -303,11 +324,19 @@ class Arguments:
     site: Site
     loose: bool = False
     discarded: bool = False  # nothing is done with the result
+    node: ir.Call | None = None  # None for a call that a library makes
 
     def get(self, index: int, *names: str) -> Value | None:
         if 0 <= index < len(self.args):
             return self.args[index]
-        return next((self.keywords[name] for name in names if name in self.keywords), None)
+        for name in names:
+            if name in self.keywords:
+                return self.keywords[name]
+        return None
+
+    def at(self, index: int, *names: str) -> Value:
+        """The same as `get`, with Python's None for an argument that is left out."""
+        return self.get(index, *names) or NONE
 
     @property
     def values(self) -> list[Value]:
@@ -318,24 +347,75 @@ class Arguments:
         return Arguments(list(args), {}, self.site)
 
     def shifted(self, drop: int, *first: Value) -> Arguments:
-        return Arguments([*first, *self.args[drop:]], self.keywords, self.site, self.loose, self.discarded)
+        """The same call without its first `drop` arguments, and with others before the rest."""
+        return Arguments([*first, *self.args[drop:]], self.keywords, self.site, self.loose, self.discarded, self.node)
 
 
 def options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Union) else (value,)
+    return value.options if type(value) is Union else (value,)
+
+
+def objects_among(union: Union) -> list[Value]:
+    """The options that are no constants. Before it uses one of them, the code will have tested for None."""
+    return [option for option in union.options if type(option) is not Constant]
+
+
+def parts(value: Value) -> Iterable[Value]:
+    """The items of a container, or the options of a union."""
+    if type(value) is Sequence:
+        return value.items.values
+    if type(value) is Dictionary:
+        return value.slots.values()
+    return value.options if type(value) is Union else ()
+
+
+def merge_unknowns(values: list[Value]) -> list[Value]:
+    """At most one value that stands for some constants and unknown values."""
+    if len(values) < 2:
+        return values
+    unknowns = [value for value in values if type(value) is Unknown]
+    if not unknowns:
+        return [Unknown()]
+    merged = Unknown(0, unknowns[0].root or unknowns[0])
+    for unknown in unknowns:
+        merged.live |= unknown.live
+    return [merged]
+
+
+def function_of(value: Value | None) -> FunctionValue | None:
+    """The project's function behind a callable."""
+    while type(value) is Bound:
+        value = value.callee
+    return value if type(value) is FunctionValue else None
 
 
 def is_true(value: Value | None) -> bool:
-    return isinstance(value, Constant) and value.value is True
+    return type(value) is Constant and value.value is True
 
 
 def is_false(value: Value | None) -> bool:
-    return isinstance(value, Constant) and value.value is False
+    return type(value) is Constant and value.value is False
 
 
 def is_none(value: Value | None) -> bool:
-    return value is None or (isinstance(value, Constant) and value.value is None)
+    return value is None or (type(value) is Constant and value.value is None)
 
 
 def text_of(value: Value | None) -> str | None:
-    return value.value if isinstance(value, Constant) and isinstance(value.value, str) else None
+    return value.value if type(value) is Constant and isinstance(value.value, str) else None
+
+
+def integer_of(value: Value | None) -> int | None:
+    return value.value if type(value) is Constant and isinstance(value.value, int) else None
+
+
+def verdict(known: bool | None) -> Value:
+    if known is None:
+        return Unknown()
+    return TRUE if known else FALSE
+
+
+def agreed(answers: Iterable[bool | None]) -> bool | None:
+    """The answer, if all are the same."""
+    distinct = set(answers)
+    return distinct.pop() if len(distinct) == 1 else None

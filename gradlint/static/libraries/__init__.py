@@ -1,0 +1,1 @@
+"""What the interpreter knows of code outside the project. `registry` finds every module here that has `LIBRARIES`."""

@@ -1,0 +1,1 @@
+"""The built-in functions, and the methods of the built-in types."""

@@ -1,0 +1,229 @@
+"""What the methods of a tensor and torch's functions share: an operation, by its effect in the table of facts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gradlint.record.cut_kinds import CutKind
+from gradlint.record.facts import TORCH, effect
+from gradlint.static import graph
+from gradlint.static.libraries.torch import freezing, writes
+from gradlint.static.python import containers
+from gradlint.static.python.values import Arguments, Constant, External, Sequence, Site, Unknown, Value, text_of
+from gradlint.static.run import Run
+from gradlint.static.values import Kind, Op, Stage, Tensor
+
+_OPERATORS = {"+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "/": Op.DIV, "@": Op.MATMUL}
+_SYMBOLS = {
+    name: symbol
+    for symbol, trait in {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}.items()
+    for name in TORCH[trait] - {"rsub"}
+}
+_PRODUCTS = TORCH["products"] | TORCH["layers"]
+_OPS: dict[str | None, Op] = {
+    "linear": Op.LINEAR,
+    "sums": Op.SUM,
+    "reductions": Op.REDUCTION,
+    "saves_result": Op.SAVES_RESULT,
+    "saves_operands": Op.SAVES_OPERANDS,
+}
+_FIRST = ("input", "data", "tensors")
+
+
+def binary(run: Run, symbol: str, left: Value, right: Value, site: Site) -> Tensor:
+    first, second = graph.node_of(run, left), graph.node_of(run, right)
+    if symbol in ("*", "/", "**"):
+        # What multiplies a whole loss is its weight.
+        if type(left) is Unknown and second.stage and not first.reaches_trainable:
+            first = run.blank
+        elif type(right) is Unknown and first.stage and not second.reaches_trainable:
+            second = run.blank
+    kind = Kind.TENSOR if first.live or second.live else _kind_of_result(left, right)
+    result = graph.derive(run, _OPERATORS.get(symbol, Op.OTHER), [first, second], site, kind)
+    return graph.cut(run, CutKind.DISCRETE, symbol, result, site) if symbol == "//" else result
+
+
+def _kind_of_result(*values: Value) -> Kind:
+    kinds = [(value.now or value).kind for value in values if type(value) is Tensor]
+    if Kind.TENSOR in kinds or Kind.MAYBE in kinds:
+        return Kind.TENSOR
+    return Kind.ARRAY if Kind.ARRAY in kinds else Kind.NUMBER
+
+
+def apply(run: Run, path: str, call: Arguments) -> Value:
+    """`torch.name(x, ...)` or, with the tensor as the first argument, `torch.Tensor.name`."""
+    name = path.rpartition(".")[2]
+    group = effect(path, rounds=text_of(call.keywords.get("rounding_mode")) is not None)
+    first = call.at(0, *_FIRST)
+    if name.endswith("_") and not name.endswith("__"):
+        return writes.in_place(run, graph.handle_of(run, first), name, graph.operands(run, call.values[1:]), call.site)
+    if name in _SYMBOLS and len(call.args) == 2 and not call.keywords:
+        return binary(run, _SYMBOLS[name], first, call.args[1], call.site)
+    if (handler := _HANDLERS.get(group)) is not None:
+        return handler(run, name, call)
+    result = _compute(run, name, group, call)
+    if type(out := call.keywords.get("out")) is Tensor:
+        return writes.in_place(run, out, "copy_", [result], call.site)
+    return result
+
+
+def _compute(run: Run, name: str, group: str | None, call: Arguments) -> Tensor:
+    of_one = group in ("splits", "linear", "sums", "reductions", "reshapes") and name not in TORCH["comparisons"]
+    nodes = graph.operands(run, [call.at(0, *_FIRST)] if of_one else call.values)
+    op = Op.CLONE if name == "clone" else _OPS.get(group, Op.OTHER)
+    result = graph.derive(run, Op.MATMUL if name in _PRODUCTS else op, nodes, call.site)
+    if op in (Op.SUM, Op.REDUCTION):
+        _reduce(result)
+    return result
+
+
+def _reduce(result: Tensor) -> None:
+    result.stage = max([Stage.REDUCED, *(parent.stage for parent in result.parents)])
+
+
+def _first(run: Run, call: Arguments) -> Tensor:
+    return graph.handle_of(run, call.at(0, *_FIRST))
+
+
+def _ranked(run: Run, name: str, call: Arguments) -> Value:
+    result = _compute(run, name, None, call)
+    if len(call.values) == 1 and name != "sort":
+        _reduce(result)
+    elif name not in ("max", "min") or "dim" in call.keywords or type(call.get(1)) is Constant:
+        indices = graph.cut(run, CutKind.DISCRETE, f"the indices of `{name}`", result, call.site)
+        pair = containers.new_tuple(run, result, indices)
+        pair.fields = ("values", "indices")
+        return pair
+    return result
+
+
+def without_gradient(run: Run, how: str, values: list[Value], site: Site) -> Tensor:
+    source = graph.derive(run, Op.OTHER, graph.operands(run, values), site)
+    source.stage = Stage.ELEMENTS
+    return graph.cut(run, CutKind.DISCRETE, how, source, site)
+
+
+def _non_differentiable(run: Run, name: str, call: Arguments) -> Tensor:
+    return without_gradient(run, f"`{name}`", call.values, call.site)
+
+
+def loss(run: Run, call: Arguments) -> Tensor:
+    result = graph.derive(run, Op.LOSS, graph.operands(run, call.values), call.site)
+    result.stage = Stage.LOSS
+    if result.reaches_trainable:
+        run.trace.losses.append(result)
+    return result
+
+
+def detach(run: Run, how: str, handle: Tensor, site: Site) -> Tensor:
+    node = handle.now or handle
+    result = graph.cut(run, CutKind.DETACH, how, node, site, Kind.TENSOR if node.kind is Kind.MAYBE else node.kind)
+    result.op, result.alias, result.base = Op.DETACHED, handle.alias, handle.base or handle
+    return result
+
+
+def _reshape(run: Run, name: str, call: Arguments) -> Value:
+    handle = _first(run, call)
+    if name == "contiguous" and graph.single_trainable(handle) is not None:
+        return handle
+    if (handle.now or handle).op is Op.TRANSPOSE:
+        return _compute(run, name, "reshapes", call)
+    return graph.view(run, Op.VIEW, handle, call.site)
+
+
+def _out_of_torch(cut_kind: CutKind, kind: Kind) -> Callable[[Run, str, Arguments], Value]:
+    def convert(run: Run, name: str, call: Arguments) -> Value:
+        return graph.cut(run, cut_kind, f".{name}()", graph.node_of(run, call.at(0)), call.site, kind)
+
+    return convert
+
+
+def _places(name: str, call: Arguments) -> set[str | None]:
+    """The devices and dtypes that a call names; None for one that is not known."""
+    if name not in ("to", "type", "type_as"):
+        return {name}
+    values = [*call.args[1:], *(call.keywords[key] for key in ("device", "dtype") if key in call.keywords)]
+    return {value.path.rpartition(".")[2] if type(value) is External else text_of(value) for value in values}
+
+
+def _move(run: Run, name: str, call: Arguments) -> Value:
+    handle, places = _first(run, call), _places(name, call)
+    node = handle.now or handle
+    if places & TORCH["integer_types"]:
+        return graph.cut(run, CutKind.DISCRETE, "a cast to an integer type", node, call.site)
+    if node.op is Op.TRAINABLE and node.trainable and (node.trainable.placed or places <= TORCH["default_places"]):
+        return handle
+    return graph.view(run, Op.CAST if places & TORCH["other_float_types"] else Op.MOVE, handle, call.site)
+
+
+def _factory(run: Run, name: str, call: Arguments) -> Value:
+    placed = "device" in call.keywords or name.endswith("_like") or name.startswith("new_") or call.loose
+    return _made(run, graph.constant(run, call.site, op=Op.PLACED if placed else Op.CONSTANT), call)
+
+
+def _made(run: Run, tensor: Tensor, call: Arguments) -> Tensor:
+    if "requires_grad" in call.keywords:
+        freezing.set_requires_grad(run, tensor, call.keywords["requires_grad"], call.site)
+    return tensor
+
+
+def _convert(run: Run, name: str, call: Arguments) -> Value:
+    """`torch.as_tensor` and the like, which keep the history of a tensor, and drop that of a list of them."""
+    given = call.shifted(1) if name in TORCH["ignores_first_operand"] else call
+    data = given.at(0, "data")
+    if type(data) is Sequence:
+        return _rewrap(run, name, call)
+    source = graph.node_of(run, data)
+    if (source.live or source.cuts) and (type(data) is Tensor or given is call):
+        return graph.derive(run, Op.MOVE, [source], call.site)
+    # `torch.Tensor(3, 4)` is empty, and `torch.Tensor(array)` has the values that it was given.
+    has_values = type(data) is Tensor or (type(data) is not Constant and len(call.args) == 1)
+    return graph.constant(run, call.site, op=Op.LITERAL if has_values else Op.CONSTANT)
+
+
+def _rewrap(run: Run, name: str, call: Arguments) -> Value:
+    """`torch.tensor` and the like, which copy values and drop their history."""
+    is_method = name in TORCH["ignores_first_operand"]
+    data = call.at(1 if is_method else 0, "data")
+    items = data.items.values if type(data) is Sequence else ()
+    source = _known_part(run, data, call.site)
+    shown = name if is_method else f"torch.{name}"
+    result = graph.cut(run, CutKind.NEW_TENSOR, f"{shown}([...])" if items else f"{shown}(...)", source, call.site)
+    if source.live and items and all(type(item) is Tensor and item.kind is Kind.TENSOR for item in items):
+        run.trace.cuts[-1].hints = frozenset({"all-tensors"})
+    if not result.cuts:
+        result.op = Op.CONSTANT if type(data) is Constant else Op.LITERAL
+        if "device" in call.keywords:
+            result.op = Op.PLACED
+    return _made(run, result, call)
+
+
+def _known_part(run: Run, data: Value, site: Site) -> Tensor:
+    """Shapes and settings are often of unknown origin. Only a known tensor is known to have a history."""
+    whole = graph.node_of(run, data)
+    known = [node for node in graph.operands(run, (data,)) if node.kind is not Kind.MAYBE or node.op is Op.EITHER]
+    if known == [whole]:
+        return whole
+    part = graph.derive(run, Op.LINEAR, known, site)
+    part.cuts |= whole.cuts
+    part.stage = max((node.stage for node in known), default=Stage.ELEMENTS)
+    return part
+
+
+_HANDLERS: dict[str | None, Callable[[Run, str, Arguments], Value]] = {
+    "descriptions": lambda run, name, call: Unknown(),
+    "detaches": lambda run, name, call: detach(run, ".detach()", _first(run, call), call.site),
+    "factories": _factory,
+    "list_rewraps": _convert,
+    "losses": lambda run, name, call: loss(run, call),
+    "moves": _move,
+    "non_differentiable": _non_differentiable,
+    "ranked": _ranked,
+    "reshapes": _reshape,
+    "rewraps": _rewrap,
+    "splits": lambda run, name, call: Sequence("tuple", (_compute(run, name, "splits", call),), False, run.clock),
+    "to_array": _out_of_torch(CutKind.ARRAY, Kind.ARRAY),
+    "to_python": _out_of_torch(CutKind.NUMBER, Kind.NUMBER),
+    "transposes": lambda run, name, call: graph.view(run, Op.TRANSPOSE, _first(run, call), call.site),
+    "views": lambda run, name, call: graph.view(run, Op.VIEW, _first(run, call), call.site),
+}

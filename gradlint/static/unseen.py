@@ -1,0 +1,229 @@
+"""Code that cannot be seen. It is assumed to pass gradient on, and to use whatever it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+from gradlint.static import graph
+from gradlint.static.python import branches, functions
+from gradlint.static.python.values import (
+    ITEMS,
+    Arguments,
+    Bound,
+    Constant,
+    Dictionary,
+    Instance,
+    Sequence,
+    Unknown,
+    Value,
+    function_of,
+    parts,
+    source_text,
+    text_of,
+)
+from gradlint.static.run import LAST_UNSEEN, Run
+from gradlint.static.values import OUTSIDE, Kind, ModuleValue, Op, OptimizerValue, Tensor
+
+_MOST_REACHED = 2000
+_INHERITED = "<inherited>"
+
+
+def reach(run: Run, values: list[Value], *, escapes: bool = False, results: bool = True) -> int:
+    """The trainables that unseen code can get at through some values; without `results`, those that it can change.
+
+    With `escapes` it may step the optimizers among them.
+    """
+    trainables = 0
+    seen: set[Value] = set()
+    queue = list(values)
+    while queue:
+        value = queue.pop()
+        if type(value) is Constant or value in seen:
+            continue
+        if len(seen) == _MOST_REACHED:
+            run.trace.add_gap("too-many-choices", "this object has too many parts to follow them all", run.frame.site)
+            break
+        seen.add(value)
+        if type(value) is Tensor:
+            trainables |= _through_tensor(value, results)
+        elif type(value) is Unknown:
+            trainables |= _through_unknown(run, value.root or value)
+        elif type(value) is OptimizerValue:
+            trainables |= value.holds
+            value.escaped |= escapes
+        else:
+            queue += _visible_parts(value)
+    run.fuel -= len(seen) // 8
+    return trainables & ~OUTSIDE
+
+
+def _through_tensor(handle: Tensor, results: bool) -> int:
+    live = (handle.now or handle).live
+    if handle.op is Op.TRAINABLE:
+        return live | handle.alias
+    return live if results or handle.alias else 0
+
+
+def _through_unknown(run: Run, root: Unknown) -> int:
+    model = run.as_model.get(root)
+    return root.holds if model is None else root.holds | model.bit
+
+
+def _visible_parts(value: Value) -> Iterable[Value]:
+    if type(value) is ModuleValue:
+        # Unseen code finds what a module registers.
+        return (item for key, item in value.slots.items() if key == ITEMS or not _is_plain_container(item))
+    if type(value) is Instance:
+        return value.slots.values()
+    return value.args if type(value) is Bound else parts(value)
+
+
+def _is_plain_container(value: Value) -> bool:
+    return isinstance(value, Sequence | Dictionary) and all(type(each) is not Tensor for each in parts(value))
+
+
+def lose_track(run: Run, values: list[Value], reason: str, message: str) -> Value:
+    """What stands for some values that are not followed any further."""
+    lost = reach(run, values, escapes=True)
+    run.trace.add_gap(reason, message, run.frame.site)
+    run.escape(lost, reason, message)
+    return Unknown(holds=lost)
+
+
+def escape_by(run: Run, call: Arguments, trainables: int, message: str = "", reason: str = "unseen-code") -> None:
+    """Let trainables escape through a call. Without a message, the callee is named as it is written."""
+    if trainables > OUTSIDE:
+        run.escape(trainables, reason, message or _cannot_be_seen(call), call.site)
+
+
+def _cannot_be_seen(call: Arguments) -> str:
+    callee = "" if call.node is None else source_text(call.site.file, call.node.callee)
+    if callee and "(" not in callee and "\n" not in callee:
+        return f"the code of `{callee}` cannot be seen"
+    return "the code that this calls cannot be seen"
+
+
+def inherited(run: Run, instance: Instance) -> Unknown:
+    """The part of an object that its unseen bases make. It may use all that the object has."""
+    base = instance.slots.setdefault(_INHERITED, Unknown(OUTSIDE))
+    if type(base) is not Unknown:
+        base = Unknown(OUTSIDE)
+    if not instance.shallow:
+        base.holds |= reach(run, list(instance.slots.values()))
+    return base
+
+
+def callbacks(run: Run, call: Arguments, args: list[Value]) -> list[Tensor]:
+    """Run the functions among the arguments. Returns what they compute, all of which may be differentiated."""
+    if not run.thorough:
+        return []
+    found: list[Tensor] = []
+    for value in call.values:
+        if function_of(value) is not None:
+            result = branches.maybe(run, partial(functions.call_with_unknowns, run, value, call.site, args, OUTSIDE))
+            found += graph.operands(run, (result,))
+    escape_by(run, call, graph.live_in(found), "a function is handed to code that cannot be seen")
+    return found
+
+
+def call_of(run: Run, call: Arguments, reason: str, message: str, callees: list[Value]) -> Value:
+    """The result of a call of the project's code that is not followed."""
+    if reason != "unseen-code":
+        run.trace.add_gap(reason, message, call.site)
+    return call_function(run, call, message, reason, own=reach(run, callees))
+
+
+def call_function(
+    run: Run,
+    call: Arguments,
+    message: str = "",
+    reason: str = "unseen-code",
+    *,
+    own: int = 0,
+    root: Unknown | None = None,
+) -> Value:
+    """The result of unseen code that may also use the trainables `own`, and is a method of `root` if that is given."""
+    run.change(run, LAST_UNSEEN, run.tick())
+    nodes = graph.operands(run, call.values)
+    objects = [value for value in call.values if type(value) not in (Constant, Tensor)]
+    given = reach(run, objects, escapes=True) if objects else 0
+    nodes += callbacks(run, call, [])
+    live = graph.live_in(nodes)
+    # A list of tensors is only operands, but a model or its parameters can be trained elsewhere.
+    escape_by(run, call, given & ~live | (_parameters_among(nodes) if objects else 0), message, reason)
+    if call.discarded:
+        hand_over(run, call, nodes, message, reason)
+        if root is not None:
+            root.holds |= (given | live) & ~OUTSIDE
+    if not _computes(run, call, nodes, own):
+        return _new_object(live, given, own, root)
+    if root is not None:
+        own |= graph.unseen_model(run, root).bit
+    return graph.derive(run, Op.UNSEEN, [*nodes, *graph.current(run, own | given)], call.site, Kind.MAYBE)
+
+
+def _parameters_among(nodes: list[Tensor]) -> int:
+    trainables = 0
+    for node in nodes:
+        if node.op in (Op.TRAINABLE, Op.EITHER):
+            trainables |= node.alias
+    return trainables
+
+
+def _computes(run: Run, call: Arguments, nodes: list[Tensor], own: int) -> bool:
+    """Whether the result is made of tensors, rather than a model or some other object."""
+    if own and nodes and run.building is None:
+        return True
+    if type(call.get(0)) is not Tensor:
+        nodes = [node for node in nodes if node.op not in (Op.INPUT, Op.TRAINABLE, Op.EITHER)]
+    return any(node.live or node.cuts for node in nodes)
+
+
+def _new_object(live: int, given: int, own: int, root: Unknown | None) -> Unknown:
+    made = Unknown(live & OUTSIDE, None, (given | live | own) & ~OUTSIDE)
+    if root is not None:
+        made.live |= root.live
+        if (own or root.live) and not made.holds & ~own:
+            made.root = root
+    return made
+
+
+def hand_over(run: Run, call: Arguments, nodes: list[Tensor], message: str = "", reason: str = "unseen-code") -> None:
+    """A call is made for its effects. It may change the trainables that it gets, and differentiate any result."""
+    if graph.live_in(nodes) <= OUTSIDE:
+        return
+    escape_by(run, call, reach(run, call.values, results=False), message, reason)
+    # What comes after a label, as in `writer.add_scalar("loss", loss)`, is being reported.
+    if text_of(call.get(0)) is None:
+        run.handed_over += ((node, call, message) for node in nodes if node.reaches_trainable)
+
+
+def settle(run: Run) -> None:
+    """Let the trainables behind the results that were handed over escape.
+
+    A result that a pass in sight differentiates is left out: a second pass would reach nothing new.
+    """
+    if not run.handed_over:
+        return
+    differentiated: set[Tensor] = set()
+    stack = [event.loss for event in run.trace.passes if event.certain and event.inputs is None]
+    while stack:
+        node = stack.pop()
+        if node.live and node not in differentiated:
+            differentiated.add(node)
+            stack += node.parents
+    for node, call, message in run.handed_over:
+        if not _is_made_of(node, differentiated, 3):
+            escape_by(run, call, node.live, message)
+    run.handed_over.clear()
+
+
+def _is_made_of(node: Tensor, known: set[Tensor], depth: int) -> bool:
+    """Whether a node is one of some others, or a few operations on losses among them, as `loss / steps` is."""
+    if node in known:
+        return True
+    living = [parent for parent in node.parents if parent.reaches_trainable]
+    if not depth or not living or not (node.op is Op.EITHER or all(parent.stage for parent in living)):
+        return False
+    return all(_is_made_of(parent, known, depth - 1) for parent in living)
