@@ -6,6 +6,7 @@ import contextlib
 import difflib
 import io
 import os
+import pkgutil
 import stat
 import tempfile
 from collections import defaultdict
@@ -15,7 +16,14 @@ from pathlib import Path
 
 from gradlint.record.finding import Finding
 
-FIXABLE = ("GRD301", "GRD307", "GRD308", "GRD401", "GRD402")
+# The function that fixes each rule's findings. They go by name, since a cached check does without libcst.
+FIXERS = {
+    "GRD301": "gradlint.fixes.stack:stack_tensors",
+    "GRD307": "gradlint.fixes.keywords:create_graph",
+    "GRD308": "gradlint.fixes.keywords:non_reentrant",
+    "GRD401": "gradlint.fixes.wrapping:wrap_last",
+    "GRD402": "gradlint.fixes.containers:register_container",
+}
 
 
 class FixError(Exception):
@@ -60,12 +68,12 @@ def plan(findings: Iterable[Finding], contents: Mapping[Path, bytes] | None = No
     """What fixing `findings` would change, file by file. `contents` stands in for files on disk."""
     by_path: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
-        if finding.rule in FIXABLE and finding.severity == "error" and finding.location.cell is None:
+        if finding.rule in FIXERS and finding.severity == "error" and finding.location.cell is None:
             by_path[finding.location.path].append(finding)
     if not by_path:
         return []
 
-    from gradlint.fixes.rewrite import rewrite  # imports libcst, which a cached check does without
+    from gradlint.fixes.rewrite import rewrite
 
     given = {os.path.abspath(path): data for path, data in (contents or {}).items()}
     fixes = []
@@ -74,7 +82,7 @@ def plan(findings: Iterable[Finding], contents: Mapping[Path, bytes] | None = No
             before = given.get(os.path.abspath(path)) or Path(path).read_bytes()
         except OSError:
             continue
-        if done := rewrite(before, found):
+        if done := rewrite(before, [(finding, pkgutil.resolve_name(FIXERS[finding.rule])) for finding in found]):
             fixes.append(FileFix(Path(path), before, done.data, done.findings, done.warnings, done.encoding))
     return fixes
 

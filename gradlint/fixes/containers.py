@@ -27,20 +27,21 @@ def register_container(tree: Tree, finding: Finding) -> Fix | None:
         return None
     kind = ("Module" if "all-modules" in finding.hints else "Parameter") + shape
     name = tree.spell(f"torch.nn.{kind}", value)
-    if name is None or not all(_keeps_working(tree, mention, kind) for mention in tree.mentions(target)):
+    if name is None or not _all_keep_working(tree, tree.mentions(target), value, kind):
         return None
-    only_by_key = all(isinstance(tree.parent(mention), cst.Subscript) for mention in tree.mentions(target))
-    if kind == "ParameterDict" and not _is_empty(value) and not only_by_key:
-        return None  # it sorts the dict that it is given
-    warning = f"`{target.attr.value}` adds to the keys of state_dict(); {NEW_KEYS}"
+    return Fix(_wrapped(tree, value, name), f"`{target.attr.value}` adds to the keys of state_dict(); {NEW_KEYS}")
+
+
+def _wrapped(tree: Tree, value: cst.BaseExpression, name: str) -> tuple[Edit, ...]:
+    """The edits that hand `value` to the class `name`."""
     if _is_empty(value) and "#" not in tree.code(value):
-        return Fix((tree.replace(value, f"{name}()"),), warning)
+        return (tree.replace(value, f"{name}()"),)
     if isinstance(value, cst.Tuple) and value.lpar:
         start, end = tree.span(value.lpar[-1])[0], tree.span(value.rpar[0])[1]
-        return Fix((Edit(start, start + 1, f"{name}(["), Edit(end - 1, end, "])")), warning)
+        return Edit(start, start + 1, f"{name}(["), Edit(end - 1, end, "])")
     if isinstance(value, cst.Tuple):
-        return Fix(tree.surround(value, f"{name}([", "])"), warning)
-    return Fix(tree.surround(value, f"{name}(", ")"), warning)
+        return tree.surround(value, f"{name}([", "])")
+    return tree.surround(value, f"{name}(", ")")
 
 
 def _is_empty(value: cst.BaseExpression) -> bool:
@@ -58,17 +59,21 @@ def _shape(tree: Tree, value: cst.BaseExpression | None) -> str | None:
             return "List"
         case cst.Call() if tree.qualified(value.func) in ("builtins.list", "builtins.tuple"):
             return "List"
-        case cst.Call() if tree.qualified(value.func) in ("builtins.dict", "collections.OrderedDict"):
-            return "Dict" if all(item.keyword and _is_free(item.keyword.value) for item in value.args) else None
-        case cst.Dict():
-            keys = [item.key if isinstance(item, cst.DictElement) else None for item in value.elements]
-            return "Dict" if all(_is_key(tree, key) for key in keys) else None
-        case cst.DictComp():
-            return "Dict" if _is_key(tree, value.key) else None
         case cst.Name() if len(targets := tree.targets(value)) == 1 and _is_finished(tree, value):
             built = tree.assigned(targets[0])
             return "List" if isinstance(built, cst.List | cst.ListComp) else None
-    return None
+    return "Dict" if _is_dict_with_free_keys(tree, value) else None
+
+
+def _is_dict_with_free_keys(tree: Tree, value: cst.BaseExpression | None) -> bool:
+    match value:
+        case cst.Call() if tree.qualified(value.func) in ("builtins.dict", "collections.OrderedDict"):
+            return all(item.keyword and _is_free(item.keyword.value) for item in value.args)
+        case cst.Dict():
+            return all(isinstance(item, cst.DictElement) and _is_key(tree, item.key) for item in value.elements)
+        case cst.DictComp():
+            return _is_key(tree, value.key)
+    return False
 
 
 def _is_finished(tree: Tree, name: cst.Name) -> bool:
@@ -105,7 +110,7 @@ def _is_key(tree: Tree, key: cst.BaseExpression | None) -> bool:
 
 
 def _follows_base_init(tree: Tree, target: cst.Attribute) -> bool:
-    """A list can be set before `super().__init__()`; a module cannot."""
+    """Whether `super().__init__()` has run by then. A list can be set before it; a module cannot."""
     function = tree.enclosing(target, cst.FunctionDef)
     if function is None or function.name.value != "__init__":
         return True
@@ -113,6 +118,13 @@ def _follows_base_init(tree: Tree, target: cst.Attribute) -> bool:
         node.attr.value == "__init__" and tree.span(function)[0] < tree.span(node)[0] < tree.span(target)[0]
         for node in tree.every(cst.Attribute)
     )
+
+
+def _all_keep_working(tree: Tree, uses: list[cst.BaseExpression], value: cst.BaseExpression, kind: str) -> bool:
+    only_by_key = all(isinstance(tree.parent(use), cst.Subscript) for use in uses)
+    if kind == "ParameterDict" and not _is_empty(value) and not only_by_key:
+        return False  # it sorts the dict that it is given
+    return all(_keeps_working(tree, use, kind) for use in uses)
 
 
 def _keeps_working(tree: Tree, use: cst.BaseExpression, kind: str) -> bool:
@@ -140,11 +152,12 @@ def _keeps_working(tree: Tree, use: cst.BaseExpression, kind: str) -> bool:
         case cst.Subscript(slice=[only]):
             return _item_keeps_working(tree, parent, only.slice, kind)
         case cst.Arg() if isinstance(call := tree.parent(parent), cst.Call):
-            function = tree.qualified(call.func)
-            return parent.star == "*" or (
-                not parent.star and (function in _READERS or (is_list and function == "builtins.reversed"))
-            )
+            return parent.star == "*" or (not parent.star and _only_reads(tree.qualified(call.func), is_list))
     return False
+
+
+def _only_reads(function: str, is_list: bool) -> bool:
+    return function in _READERS or (is_list and function == "builtins.reversed")
 
 
 def _item_keeps_working(tree: Tree, item: cst.Subscript, index: cst.BaseSlice, kind: str) -> bool:

@@ -9,11 +9,12 @@ from gradlint.record.facts import TORCH
 
 _DEEPEST = 8  # of names followed; `total = total + x` would go round for ever
 _SIZED = {f"torch.{name}" for name in TORCH["sized"]}
+_REDUCTIONS = {f"torch.{name}" for name in TORCH["to_scalar"]}
 _LOSSES = {f"torch.nn.functional.{name}" for name in TORCH["scalar_losses"]}
 
 
 def is_number(tree: Tree, node: cst.BaseExpression | None, depth: int = 0) -> bool:
-    """A Python number, and so no tensor that might be trainable."""
+    """Whether it is a Python number, and so no tensor that might be trainable."""
     match node:
         case cst.Integer() | cst.Float():
             return True
@@ -49,7 +50,7 @@ def _is_size(tree: Tree, name: cst.BaseExpression) -> bool:
 
 
 def is_counter(tree: Tree, node: cst.BaseExpression) -> bool:
-    """An integer that a loop counts with."""
+    """Whether it is an integer that a loop counts with."""
     match node:
         case cst.Integer():
             return True
@@ -80,7 +81,7 @@ def forces_a_loss(tree: Tree) -> bool:
 
 
 def is_scalar(tree: Tree, node: cst.BaseExpression | None, depth: int = 0) -> bool:
-    """Of shape [], given that it is a tensor."""
+    """Whether it is of shape [], given that it is a tensor."""
     match node:
         case cst.UnaryOperation():
             return is_scalar(tree, node.expression, depth)
@@ -95,20 +96,25 @@ def is_scalar(tree: Tree, node: cst.BaseExpression | None, depth: int = 0) -> bo
 
 def _returns_scalar(tree: Tree, call: cst.Call, depth: int) -> bool:
     function, values = tree.qualified(call.func), [argument.value for argument in call.args]
-    plain = not any(argument.keyword or argument.star for argument in call.args)
+    if not function:
+        return _method_returns_scalar(tree, call.func, values, depth)
     if function == "torch.tensor":
         return bool(values) and isinstance(values[0], cst.Integer | cst.Float)
     if function == "torch.nn.Parameter":
         return bool(values) and is_scalar(tree, values[0], depth)
-    if function in _LOSSES:
-        return plain and len(values) == 2
-    if function.startswith("torch."):
-        return plain and len(values) == 1 and function.removeprefix("torch.") in TORCH["to_scalar"]
-    # `self.norm()` or `distribution.std()` is not the tensor method of that name.
-    if not isinstance(call.func, cst.Attribute) or is_name(call.func.value, "self") or function:
+    if any(argument.keyword or argument.star for argument in call.args):
         return False
-    if call.func.attr.value in TORCH["to_scalar"]:
+    return (function in _LOSSES and len(values) == 2) or (function in _REDUCTIONS and len(values) == 1)
+
+
+def _method_returns_scalar(
+    tree: Tree, method: cst.BaseExpression, values: list[cst.BaseExpression], depth: int
+) -> bool:
+    # `self.norm()` is not the tensor method of that name.
+    if not isinstance(method, cst.Attribute) or is_name(method.value, "self"):
+        return False
+    if method.attr.value in TORCH["to_scalar"]:
         return not values
-    if call.func.attr.value in TORCH["elementwise"]:
-        return is_scalar(tree, call.func.value, depth) and all(is_number(tree, value) for value in values)
+    if method.attr.value in TORCH["elementwise"]:
+        return is_scalar(tree, method.value, depth) and all(is_number(tree, value) for value in values)
     return False

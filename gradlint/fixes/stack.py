@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import libcst as cst
 
 from gradlint.fixes.proofs import is_scalar
@@ -50,6 +52,11 @@ def _conversion(tree: Tree, call: cst.Call) -> str | None:
     if function == "torch.Tensor":
         default = tree.spell("torch.get_default_dtype", call)
         return None if options or not default else f".to({default}())"
+    return _to_call(tree, options)
+
+
+def _to_call(tree: Tree, options: Sequence[cst.Arg]) -> str | None:
+    """The `.to(...)` that stands for the options of `torch.tensor`; None if one of them has no such form."""
     kept = []
     for option in options:
         if is_name(option.keyword, "dtype", "device") and tree.qualified(option.value) not in _WHOLE_NUMBERS:
@@ -60,7 +67,7 @@ def _conversion(tree: Tree, call: cst.Call) -> str | None:
 
 
 def _as_scalars(tree: Tree, data: cst.BaseExpression) -> list[Edit]:
-    """The constructors take a tensor of one element, whatever its shape, for a number; `stack` keeps that shape."""
+    """The edits that give each item the shape []. The constructors ignore an item's shape, and `stack` keeps it."""
     if isinstance(data, cst.ListComp):
         items = [data.elt]
     elif isinstance(data, cst.List | cst.Tuple) and all(isinstance(item, cst.Element) for item in data.elements):

@@ -33,9 +33,6 @@ def planned(tmp_path, monkeypatch, marked):
 )
 def test_encoding_and_line_ends_are_kept(planned, encoding, first_line, line_end):
     fixed = planned((first_line + BEFORE).replace("\n", line_end), encoding)
-    if (encoding, line_end) == ("latin-1", "\r"):
-        assert fixed is None  # tokenize takes the whole file for its first line, and cannot decode that
-        return
     fixed.write()
     assert fixed.path.read_bytes() == (first_line + AFTER).replace("\n", line_end).encode(encoding)
 
@@ -47,9 +44,10 @@ def test_mixed_line_ends_and_form_feeds_are_kept(planned):
     assert planned(odd(BEFORE)).after == odd(AFTER).encode()
 
 
-def test_a_form_feed_on_the_line_itself_never_shifts_the_edit(planned):
-    fixed = planned("import torch\n\fg = «torch.autograd.grad(y, x)»\n")
-    assert fixed is None or fixed.after == b"import torch\n\fg = torch.autograd.grad(y, x, create_graph=True)\n"
+def test_a_line_whose_columns_a_form_feed_shifts_is_left_alone(planned):
+    line = "g = «torch.autograd.grad(y, x)»\n"
+    assert planned(f"import torch\n\f{line}") is None
+    assert planned(f"import torch\n{line}").after.endswith(b"g = torch.autograd.grad(y, x, create_graph=True)\n")
 
 
 def test_mode_and_links_are_kept_and_nothing_is_left_behind(planned, tmp_path):

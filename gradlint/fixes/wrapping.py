@@ -53,7 +53,10 @@ def _wrapper(tree: Tree, node: cst.BaseExpression) -> cst.Call | None:
 
 
 def _suits_a_leaf(tree: Tree, mention: cst.BaseExpression) -> bool:
-    """A parameter cannot be changed in place with gradients on, nor a module's be replaced by a plain tensor."""
+    """Whether this use works on a leaf, which cannot be changed in place with gradients on.
+
+    Nor can a module's parameter be replaced by a plain tensor.
+    """
     if (value := tree.assigned(mention)) is not None:
         if isinstance(mention, cst.Name) or is_name(value, "None"):
             return True
