@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from gradlint.observe.patching import Patches
+
 ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "PYTORCH_JIT": "0"}
 
 _STAND_IN = b"gradlint ran this script with TorchScript off; this stands in for saved module "
@@ -20,8 +22,8 @@ _STAND_IN = b"gradlint ran this script with TorchScript off; this stands in for 
 class _Extra:
     """An attribute that only some modules have. Set on them, it would be pickled and copied with them."""
 
-    def __init__(self, name: str, value: Callable[[Any], object]) -> None:
-        self._name, self._value = name, value
+    def __init__(self, name: str, value: Callable[[Any], object], patches: Patches) -> None:
+        self._name, self._value, self._patches = name, value, patches
         self._owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __get__(self, module: object, owner: type) -> object:
@@ -40,13 +42,20 @@ class _Extra:
             result = function(*args, **kwargs)
             if isinstance(result, Module) and not hasattr(result, self._name):
                 self._owners[id(result)] = result
-                setattr(Module, self._name, self)
+                if self._name not in vars(Module):
+                    self._patches.set(Module, self._name, self)
             return result
 
         return giving
 
 
-def install(notice: Callable[[str], None], guarded: bool) -> None:
+def install(patches: Patches, notice: Callable[[str], None], guarded: bool) -> None:
+    _torchscript(patches, notice, guarded)
+    _compile(patches)
+
+
+def _torchscript(patches: Patches, notice: Callable[[str], None], guarded: bool) -> None:
+    """A "scripted" module is kept in memory when it is saved, and its file holds only a token that leads to it."""
     import torch
 
     jit: Any = torch.jit
@@ -79,31 +88,43 @@ def install(notice: Callable[[str], None], guarded: bool) -> None:
         if found is None:
             return real_load(f, map_location, _extra_files, **options)
         if _extra_files is not None:
-            for name in _extra_files:
-                content = found[1].get(name, b"")
-                _extra_files[name] = content.encode() if isinstance(content, str) else content
+            _extra_files |= {name: _as_bytes(found[1].get(name, b"")) for name in _extra_files}
         return _copy(found[0])
 
     def unchanged(mod: Any, *args: Any, **kwargs: Any) -> Any:
         return mod
 
-    saving = _Extra("save", lambda module: functools.partial(save, module))
-    jit.save, jit.load, jit.freeze, jit.optimize_for_inference = save, load, unchanged, unchanged
-    for name in ("script", "trace", "trace_module", "load", "freeze", "optimize_for_inference"):
-        setattr(jit, name, saving.give_to_results_of(getattr(jit, name)))
-    compiled = _Extra("_orig_mod", lambda module: module)
-    vars(torch).update(compile=compiled.give_to_results_of(vars(torch)["compile"]))
-    real_load_state = torch.nn.Module._load_from_state_dict
+    saving = _Extra("save", lambda module: functools.partial(save, module), patches)
+    makers = {"script": jit.script, "trace": jit.trace, "trace_module": jit.trace_module, "load": load}
+    for name, function in (makers | {"freeze": unchanged, "optimize_for_inference": unchanged}).items():
+        patches.set(jit, name, saving.give_to_results_of(function))
+    patches.set(jit, "save", save)
 
-    @functools.wraps(real_load_state)
-    def load_state(module: Any, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """A checkpoint of a compiled model has `_orig_mod.` in its keys."""
+
+def _compile(patches: Patches) -> None:
+    """A "compiled" module is its own original, and loads the checkpoints of a really compiled one."""
+    import torch
+
+    from gradlint.observe.torch_private import COMPILED_ORIGINAL, MODULE_LOAD
+
+    compiled = _Extra(COMPILED_ORIGINAL, lambda module: module, patches)
+    patches.set(torch, "compile", compiled.give_to_results_of(torch.compile))
+    if (real_load := getattr(torch.nn.Module, MODULE_LOAD, None)) is None:
+        return
+
+    @functools.wraps(real_load)
+    def load(module: Any, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         if compiled.belongs_to(module):
-            for key in [key for key in state_dict if key.startswith(f"{prefix}_orig_mod.")]:
-                state_dict[prefix + key.removeprefix(f"{prefix}_orig_mod.")] = state_dict.pop(key)
-        real_load_state(module, state_dict, prefix, *args, **kwargs)
+            wrapped = f"{prefix}{COMPILED_ORIGINAL}."
+            for key in [key for key in state_dict if key.startswith(wrapped)]:
+                state_dict[prefix + key.removeprefix(wrapped)] = state_dict.pop(key)
+        real_load(module, state_dict, prefix, *args, **kwargs)
 
-    torch.nn.Module._load_from_state_dict = load_state  # type: ignore[assignment]
+    patches.set(torch.nn.Module, MODULE_LOAD, load)
+
+
+def _as_bytes(content: Any) -> Any:
+    return content.encode() if isinstance(content, str) else content
 
 
 def _copy(module: Any) -> Any:

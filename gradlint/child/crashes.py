@@ -42,7 +42,7 @@ def describe(error: BaseException, advice: str = "") -> Crash:
     lines = [text.strip() for text in _text(error).splitlines() if text.strip()]
     # torch wraps what a worker raised in that worker's whole traceback, which ends with the cause.
     first = lines[-1] if any("Traceback (most recent call last)" in text for text in lines) else "".join(lines[:1])
-    summary = type(error).__name__ + f": {first}" * bool(first)
+    summary = f"{type(error).__name__}: {first}" if first else type(error).__name__
     if len(summary) > _LONGEST_SUMMARY:
         summary = summary[:_LONGEST_SUMMARY] + "..."
     return Crash(summary, path, line, advice)

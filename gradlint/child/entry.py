@@ -66,7 +66,7 @@ def _prepare(job_file: str, main: bool) -> Watcher:
     watcher = Watcher(session, Job(**session.read(name)), main)
     if not watcher.job.allow_writes:
         write_guard.install(folder, projects=[watcher.job.home, watcher.job.path])
-    trackers.switch_off(session)
+    trackers.switch_off(session, watcher.patches)
     after_import("torch", watcher.observe)
     # Handlers run last to first, and after the script's threads have ended: all of its work comes before this one.
     atexit.register(watcher.exiting)
@@ -80,7 +80,7 @@ def _prepare(job_file: str, main: bool) -> Watcher:
         finally:
             real_exit(status)
 
-    vars(os).update(_exit=patching.Builtin(real_exit, exit_now, "os"))
+    watcher.patches.set(os, "_exit", patching.Builtin(real_exit, exit_now, "os"))
     return watcher
 
 
@@ -102,4 +102,4 @@ def _watch_targets(watcher: Watcher, module: ModuleType) -> None:
         process.run = watched
         return real_bootstrap(process, *args, **kwargs)
 
-    module.BaseProcess._bootstrap = bootstrap
+    watcher.patches.set(module.BaseProcess, "_bootstrap", bootstrap)

@@ -25,7 +25,7 @@ def run(job: Job, namespace: dict[str, Any]) -> None:
     vars(builtins).update(display=_display, _gradlint_magic=_magic)
     lines = list(map(_with_magic, shown, job.written.split("\n")))
     # An indented cell has been given a line of its own to open the block.
-    starts = [first - 1 - (shown[first - 2] == "if True:\n") for first, _ in job.cells] or [0]
+    starts = [first - 2 if shown[first - 2] == "if True:\n" else first - 1 for first, _ in job.cells] or [0]
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     loop = None
     # One cell at a time, as each may begin with a `__future__` import, and an early one trains before a late one fails.
@@ -64,7 +64,7 @@ def _magic(name: str, rest: str, namespace: dict[str, Any]) -> None:
             print(error)
     elif name == "run":
         before, sys.argv = sys.argv, shlex.split(rest)
-        path = os.path.abspath(sys.argv[0] + ".py" * (not os.path.isfile(sys.argv[0])))
+        path = os.path.abspath(sys.argv[0] if os.path.isfile(sys.argv[0]) else f"{sys.argv[0]}.py")
         sys.path.insert(0, os.path.dirname(path))
         made = runpy.run_path(path, run_name="__main__") if path.endswith(".py") else {}
         namespace.update({key: item for key, item in made.items() if not key.startswith("__")})

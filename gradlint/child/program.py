@@ -32,7 +32,8 @@ def enter(job: Job) -> None:
     if not sys.flags.safe_path:
         sys.path.insert(0, os.path.dirname(os.path.realpath(job.path)) if job.form == "script" else os.getcwd())
     sys.argv = ["-m" if job.form == "module" else job.target, *job.arguments]
-    sys.orig_argv = [sys.orig_argv[0], *["-m"] * (job.form == "module"), job.target, *job.arguments]
+    named = ["-m", job.target] if job.form == "module" else [job.target]
+    sys.orig_argv = [sys.orig_argv[0], *named, *job.arguments]
 
 
 def run(job: Job, observer: Callable[[], Observer | None]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradlint.child.imports import after_import
 from gradlint.launch.session import Session
+from gradlint.observe.patching import Patches
 
 
 def environment(session: Session) -> dict[str, str]:
@@ -27,15 +28,15 @@ def environment(session: Session) -> dict[str, str]:
     }
 
 
-def switch_off(session: Session) -> None:
+def switch_off(session: Session, patches: Patches) -> None:
     """For what a script says in its own code, which outranks the environment."""
 
     def wandb(module: ModuleType) -> None:
         if init := getattr(module, "init", None):
             disabled = functools.wraps(init)(lambda *args, **kwargs: init(*args, **kwargs | {"mode": "disabled"}))
-            vars(module).update(init=disabled)
+            patches.set(module, "init", disabled)
         if login := getattr(module, "login", None):
-            vars(module).update(login=functools.wraps(login)(lambda *args, **kwargs: True))
+            patches.set(module, "login", functools.wraps(login)(lambda *args, **kwargs: True))
 
     def mlflow(module: ModuleType) -> None:
         """Every client, and the fluent API, find their store through this function."""
@@ -43,7 +44,8 @@ def switch_off(session: Session) -> None:
         def resolve(*args: Any, **kwargs: Any) -> str:
             return _mlflow_store(session)
 
-        vars(module).update(_resolve_tracking_uri=resolve, get_tracking_uri=resolve)
+        for name in ("_resolve_tracking_uri", "get_tracking_uri"):
+            patches.set(module, name, resolve)
 
     after_import("wandb", wandb)
     after_import("mlflow.tracking._tracking_service.utils", mlflow)

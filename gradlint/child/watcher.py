@@ -19,6 +19,7 @@ from gradlint.child.stopping import StopRule
 from gradlint.launch import processes
 from gradlint.launch.session import Crash, Job, ProcessResult, Session
 from gradlint.observe.code.frames import is_user_file
+from gradlint.observe.patching import Patches
 from gradlint.record.finding import Stopped
 from gradlint.record.observation import Progress
 
@@ -37,6 +38,7 @@ _sleep, _now = time.sleep, time.monotonic  # a script may replace them
 class Watcher:
     def __init__(self, session: Session, job: Job, main: bool) -> None:
         self.session, self.job = session, job
+        self.patches = Patches()  # they last as long as the process
         self.observer: Observer | None = None
         self._emulation: Emulation | None = None
         self._recorder: GraphRecorder | None = None
@@ -83,8 +85,8 @@ class Watcher:
     def _start_observer(self) -> None:
         from gradlint.observe.observer import Observer
 
-        self._emulation = devices.prepare(self.job.device, self._main)
-        compilers.install(self._notices.append, guarded=not self.job.allow_writes)
+        self._emulation = devices.prepare(self.job.device, self._main, self.patches)
+        compilers.install(self.patches, self._notices.append, guarded=not self.job.allow_writes)
         if self.job.graph:
             from gradlint.observe.sketch import GraphRecorder
 

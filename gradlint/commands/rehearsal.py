@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import glob
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from gradlint.commands.watch import watch
 from gradlint.record.finding import Parameter, Report
 from gradlint.settings.selection import suggestion, with_hint
+from gradlint.trial.containers import mapped
 from gradlint.trial.restore import Restorer, forked_randomness
 from gradlint.trial.training import NOTHING_TO_TRAIN, ModelError, Trial
 
@@ -49,7 +49,7 @@ def rehearse(
         raise ValueError("the model has lazy layers that are not initialised: call it once first")
     with torch.inference_mode(False), torch.enable_grad(), forked_randomness(), Restorer() as restorer:
         # The graph behind an input is not the model's, and would not outlive the first step.
-        inputs = _mapped(lambda x: x.detach().requires_grad_() if x.grad_fn else x, inputs)
+        inputs = mapped(lambda x: x.detach().requires_grad_() if x.grad_fn else x, inputs)
         restorer.keep(model, inputs)
         model.train()
         run, crash = watch(allow=[glob.escape(name) for name in allow]), None
@@ -59,7 +59,7 @@ def rehearse(
                 trial = Trial(model, loss)
                 for _ in range(steps):
                     with run.observer.paused():  # a model may write into its batch
-                        batch = _mapped(lambda x: x.clone(), inputs)
+                        batch = mapped(lambda x: x.clone(), inputs)
                     value = trial.forward(*batch)
                     with run.observer.paused():
                         restorer.keep_leaves_of(value)
@@ -83,17 +83,3 @@ def _with_own_rows(report: Report, model: nn.Module, names: Mapping[int, str]) -
     # The watch also knows of the caller's other models.
     shown = (*own.values(), *(row for row in rows.values() if row.blamed))
     return replace(report, probe=replace(report.probe, parameters=shown)), own
-
-
-def _mapped(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """`value` with `function` of each tensor in it, in new containers."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, dict):
-        items = copy.copy(value)
-        for key, item in value.items():
-            items[key] = _mapped(function, item)
-        return items
-    if type(value) in (list, tuple):
-        return type(value)(_mapped(function, item) for item in value)
-    return value

@@ -29,9 +29,7 @@ EAGER_SEARCHES = 12  # after these, one at every power of two
 MOST_OBJECTS = 20_000  # besides modules, in one search
 MOST_ITEMS = 256  # of one container
 DEEPEST = 4
-_WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
-_INTERNALS = frozenset(vars(nn.Module())) | {"_flat_weights", "_flat_weight_refs", "_module_parameters"}
 _DULL = (str, bytes, int, float, type, ModuleType, FunctionType, torch.optim.Optimizer, type(None))
 
 
@@ -76,7 +74,7 @@ class Names:
             self._note_switches()
 
     def _note_switches(self) -> None:
-        """`module.requires_grad = True` unfreezes nothing, and no hook tells of it."""
+        """Look for `module.requires_grad = True`, which unfreezes nothing, and which no hook tells of."""
         for module in (ref() for ref in self._modules):
             if module is not None and vars(module).get("requires_grad") is True:
                 for trainable in self.ledger.each(self.ledger.mask(nn.Module.parameters(module))):
@@ -99,23 +97,18 @@ class Names:
         return ast.unparse(container(found[0])) if len(found) == 1 else ""
 
     def note_values(self) -> None:
-        """What can only be read while the tensors are there."""
+        """Note what can only be read while the tensors are there."""
         self._note_switches()
         for trainable, tensor in self.ledger.alive():
             trainable.requires_grad = tensor.requires_grad
             if not trainable.requires_grad and (stray := _misspelt_switch(tensor)):
                 trainable.misspelt = stray
-            if (
-                trainable.checksum is not None
-                and (now := checksum(tensor)) is not None
-                and now.item() != trainable.checksum.item()
-            ):
-                self.ledger.overwritten |= (
-                    trainable.bit
-                )  # by a way that we cannot see, such as an optimizer's master copy
+            if _has_changed(trainable, tensor):  # in a way that we cannot see, such as an optimizer's master copy
+                self.ledger.overwritten |= trainable.bit
             if trainable.passes_with_gradient and not self.ledger.nonzero & trainable.bit and not tensor.is_meta:
-                is_zero = not torch_private.local_part(tensor).any()
-                self.all_zero = self.all_zero & ~trainable.bit | trainable.bit * is_zero
+                self.all_zero &= ~trainable.bit
+                if not torch_private.local_part(tensor).any():
+                    self.all_zero |= trainable.bit
 
     def search(self, frames: Sequence[FrameType] = ()) -> None:
         search, self._modules = _NameSearch(), []
@@ -136,7 +129,7 @@ class Names:
         self.ledger.changed = False
 
     def _variables(self, frames: Sequence[FrameType]) -> Iterator[tuple[Any, _Place]]:
-        """Those of the outermost frame first."""
+        """The values of the user's variables, those of the outermost frame first."""
         own = [frame for frame in frames or self.sites.user_frames() if self.sites.owner(frame.f_code) == "user"]
         main = [] if threading.current_thread() is threading.main_thread() else self.sites.main_frames()
         users = [*own, *main][::-1]
@@ -148,7 +141,7 @@ class Names:
                     yield thing, _Place(name, passing=name in passing or bool(main and frame in own))
 
     def _inside(self, thing: Any, place: _Place, search: _NameSearch) -> list[tuple[Any, _Place]]:
-        """Notes a tensor, and answers what anything else holds."""
+        """Note a tensor, or return what anything else holds."""
         if _is(thing, Tensor):
             self._tensor(thing, place, search, registered=False)
             return []
@@ -189,20 +182,25 @@ class Names:
             search.seen.add(id(module))
             self._modules.append(weakref.ref(module))
             parameters, buffers, children = torch_private.members(module)
-            for name, child in children.items():
-                if isinstance(child, nn.Module):
-                    skipped = name in _WRAPPERS or (name == "module" and isinstance(module, _PARALLEL))
-                    registered.append((child, place if skipped else self._member(place, module, name)))
+            registered += self._children(module, place, children)
             for name, parameter in parameters.items():
                 if parameter is not None:
                     self._tensor(parameter, self._member(place, module, name), search, registered=True)
-            for name, thing in [*buffers.items(), *vars(module).items()]:
-                if name not in _INTERNALS and not _is(thing, _DULL):
-                    inner = self._member(place, module, name)
-                    kind = "tensor" if _is(thing, Tensor) else type(thing).__name__
-                    loose.append(
-                        (thing, replace(inner, depth=1, hidden=place.hidden or HiddenMember(name, kind, inner.stored)))
-                    )
+            loose += self._unregistered(module, place, buffers)
+
+    def _children(self, module: nn.Module, place: _Place, children: dict[str, Any]) -> Iterator[tuple[Any, _Place]]:
+        for name, child in children.items():
+            if isinstance(child, nn.Module):
+                wrapped = name in torch_private.WRAPPED_MODULES or (name == "module" and isinstance(module, _PARALLEL))
+                yield child, place if wrapped else self._member(place, module, name)
+
+    def _unregistered(self, module: nn.Module, place: _Place, buffers: dict[str, Any]) -> Iterator[tuple[Any, _Place]]:
+        """The buffers and plain attributes of a module, where `parameters()` does not look."""
+        for name, thing in [*buffers.items(), *vars(module).items()]:
+            if name not in torch_private.MODULE_INTERNALS and not _is(thing, _DULL):
+                inner = self._member(place, module, name)
+                kind = "tensor" if _is(thing, Tensor) else type(thing).__name__
+                yield thing, replace(inner, depth=1, hidden=place.hidden or HiddenMember(name, kind, inner.stored))
 
     def _member(self, place: _Place, module: nn.Module, name: str) -> _Place:
         key = type(module), name
@@ -224,36 +222,40 @@ class Names:
         for trainable in self.ledger.trainables:
             trainable.current = trainable in search.found
         for trainable, places in search.found.items():
-            assigned = self._assigned(trainable.site) if len(places) > 1 else ""
-            place, registered = min(
-                places,
-                key=lambda pair: (
-                    not pair[1] or pair[0].hidden is not None,
-                    pair[0].model is None,
-                    pair[0].path != assigned,
-                    pair[0].passing,
-                    pair[0].depth,
-                ),
-            )
-            if place.model is None and trainable.model_id and trainable.is_parameter:
-                trainable.current = False  # only a leftover variable still has it
-                continue
-            self._name(trainable, place)
-            trainable.wrapped = False
-            if registered and place.owner is not None:
-                trainable.owner, trainable.in_eval = weakref.ref(place.owner), not place.owner.training
+            self._name_found(trainable, places)
         for place, value in sorted(search.computed, key=lambda pair: pair[0].model is None):
-            if value.site is None and place.hidden is not None:
-                value.site = place.hidden.site  # made before we looked
-            if value.site is not None:
-                self.computed.setdefault(value.site, place.path)
-            if value.live and not value.live & (value.live - 1):
-                [trainable] = self.ledger.each(value.live)
-                if not trainable.current and not trainable.model_id and _made_together(trainable, value, place):
-                    self._name(trainable, place)
-                    trainable.wrapped = trainable.current = True
-                elif trainable.wrapped and trainable.name == place.path:
-                    trainable.current = True
+            self._name_computed(value, place)
+
+    def _name_found(self, trainable: TrainableEntry, places: list[tuple[_Place, bool]]) -> None:
+        assigned = self._assigned(trainable.site) if len(places) > 1 else ""
+
+        def rank(found: tuple[_Place, bool]) -> tuple[int, ...]:
+            place, registered = found
+            is_hidden = not registered or place.hidden is not None
+            return is_hidden, place.model is None, place.path != assigned, place.passing, place.depth
+
+        place, registered = min(places, key=rank)
+        if place.model is None and trainable.model_id and trainable.is_parameter:
+            trainable.current = False  # only a leftover variable still has it
+            return
+        self._name(trainable, place)
+        trainable.wrapped = False
+        if registered and place.owner is not None:
+            trainable.owner, trainable.in_eval = weakref.ref(place.owner), not place.owner.training
+
+    def _name_computed(self, value: TracedValue, place: _Place) -> None:
+        """Name a tensor that has a graph, and the one trainable behind it if that has no name of its own."""
+        if value.site is None and place.hidden is not None:
+            value.site = place.hidden.site  # made before we looked
+        if value.site is not None:
+            self.computed.setdefault(value.site, place.path)
+        if value.live.bit_count() == 1:
+            [trainable] = self.ledger.each(value.live)
+            if not trainable.current and not trainable.model_id and _made_together(trainable, value, place):
+                self._name(trainable, place)
+                trainable.wrapped = trainable.current = True
+            elif trainable.wrapped and trainable.name == place.path:
+                trainable.current = True
 
     def _name(self, trainable: TrainableEntry, place: _Place) -> None:
         if not (trainable.name and place.passing and trainable.model_id == id(place.model)):
@@ -265,7 +267,7 @@ class Names:
 
 
 def _made_together(trainable: TrainableEntry, value: TracedValue, place: _Place) -> bool:
-    """Whether `value` is what the code kept instead of the leaf."""
+    """Whether `value` is what the code kept instead of the trainable."""
     if trainable.maker == "found":
         return place.hidden is not None
     if (
@@ -277,8 +279,14 @@ def _made_together(trainable: TrainableEntry, value: TracedValue, place: _Place)
     return trainable.uses == 1 and value.tick == trainable.born and value.site.calls[1:] == trainable.site.calls[1:]
 
 
+def _has_changed(trainable: TrainableEntry, tensor: Tensor) -> bool:
+    if trainable.checksum is None or (now := checksum(tensor)) is None:
+        return False
+    return now.item() != trainable.checksum.item()
+
+
 def _is_trainable(tensor: Tensor) -> bool:
-    """A view that was made under no_grad claims to require grad."""
+    # A view that was made under no_grad claims to require grad.
     return isinstance(tensor, nn.Parameter) or (tensor.requires_grad and torch_private.base_of(tensor) is tensor)
 
 

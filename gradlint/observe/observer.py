@@ -6,7 +6,7 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -21,6 +21,7 @@ from gradlint.observe.names import Names
 from gradlint.observe.operations import Args, Kwargs, Operation
 from gradlint.observe.passes import Backward, CutEdge, EngineCall, Passes, RunningPass
 from gradlint.observe.patches import MODE, observers, thread
+from gradlint.observe.patching import Patches
 from gradlint.observe.steps import Steps
 from gradlint.observe.tracer import Tracer
 from gradlint.observe.verdicts import judge
@@ -32,7 +33,7 @@ __all__ = ["Backward", "Observer"]
 T = TypeVar("T")
 Rescue = Callable[[Any, Args, Kwargs], bool]
 
-_installed = ExitStack()
+_installed = Patches()
 
 
 class Observer:
@@ -50,7 +51,11 @@ class Observer:
     ) -> None:
         self.allow, self.rescue = tuple(allow), rescue
         self._on_progress, self._before_backward, self._follow_fork = on_progress, before_backward, follow_fork
-        self.ledger, self.sites, self.syntax = Ledger(), CallSites(is_user), Syntax(locate)
+        self.ledger, self.sites, self.syntax = (
+            Ledger(),
+            CallSites(is_user, torch_private.OPERATION_FILES),
+            Syntax(locate),
+        )
         self.lineage = Lineage(self.ledger, self.sites)
         self.lineage.keep_nodes = before_backward is not None
         self.tracer = Tracer(self.lineage, self.syntax)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,13 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from gradlint.observe import torch_private
 from gradlint.observe.operations import Operation, classify
-from gradlint.observe.patching import Builtin
+from gradlint.observe.patching import Builtin, Patches
 from gradlint.record import facts
 
 if TYPE_CHECKING:
     from gradlint.observe.observer import Observer
-
-_MISSING = object()
 
 
 class ThreadState(threading.local):
@@ -73,22 +69,8 @@ def watching() -> Observer | None:
     return observers[-1] if observers and not thread.muted else None
 
 
-def install() -> ExitStack:
-    undo = ExitStack()
-
-    def patch(owner: Any, name: str, replacement: Any) -> None:
-        original = vars(owner).get(name, _MISSING)
-        setattr(owner, name, replacement)
-
-        def restore() -> None:
-            if vars(owner).get(name) is not replacement:
-                return  # someone has wrapped ours, which does nothing from now on
-            if original is _MISSING:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
-
-        undo.callback(restore)
+def install() -> Patches:
+    undo = Patches()
 
     def wrap(owner: Any, name: str, around: Callable[..., Any], kind: Callable[[Any], Any] = lambda f: f) -> None:
         real = vars(owner).get(name) or getattr(owner, name)
@@ -98,13 +80,10 @@ def install() -> ExitStack:
         def replacement(*args: Any, **kwargs: Any) -> Any:
             return around(observers[-1], real, *args, **kwargs) if observers else real(*args, **kwargs)
 
-        patch(owner, name, kind(replacement))
+        undo.set(owner, name, kind(replacement))
 
-    wrap(
-        torch.autograd,
-        torch_private.ENGINE,
-        lambda observer, real, *args, **kwargs: observer.backward(real, args, kwargs),
-    )
+    if hasattr(torch.autograd, torch_private.ENGINE):  # the self-test reports its absence
+        wrap(torch.autograd, torch_private.ENGINE, _backward)
     wrap(torch.autograd.Function, "apply", _apply, classmethod)
     wrap(nn.Parameter, "__new__", _parameter, staticmethod)
     wrap(type(torch.autograd.Variable), "__call__", _variable)
@@ -119,9 +98,9 @@ def install() -> ExitStack:
         for name in (path.rpartition(".")[2] for path in facts.TORCH["gathers"]):
             if hasattr(torch.distributed, name):  # an older torch lacks some
                 wrap(torch.distributed, name, _gather)
-    patch(Tensor, "__init__", _tensor_init)
+    undo.set(Tensor, "__init__", _tensor_init)
     from_numpy = torch.from_numpy
-    patch(torch, "from_numpy", Builtin(from_numpy, functools.partial(_from_numpy, from_numpy), "torch"))
+    undo.set(torch, "from_numpy", Builtin(from_numpy, functools.partial(_from_numpy, from_numpy), "torch"))
     for handle in (
         register_optimizer_step_pre_hook(lambda *call: observers[-1].steps.before(*call) if observers else None),
         register_optimizer_step_post_hook(lambda *call: observers[-1].steps.after(call[0]) if observers else None),
@@ -140,7 +119,7 @@ def install() -> ExitStack:
 
     # Dynamo cannot trace through the mode, and it takes seconds to import for nothing.
     wrap(torch, "compile", compile_eagerly)
-    if "torch._dynamo" in sys.modules:
+    if torch_private.compiler_is_loaded():
         stay_eager()
     # The tracer names values after the variables of the innermost frame, which must not be ours.
     wrap(torch.jit, "trace", _unwatched)
@@ -148,6 +127,10 @@ def install() -> ExitStack:
     torch_private.push_mode(MODE)
     undo.callback(torch_private.remove_mode, MODE)
     return undo
+
+
+def _backward(observer: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return observer.backward(real, args, kwargs)
 
 
 def _unwatched(observer: Observer, real: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,14 +1,35 @@
-"""Replacements that pass for the built-in function or class that they replace."""
+"""Replaces attributes of other people's modules and classes, in a way that can be undone."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
+
+_MISSING = object()
+
+
+class Patches(ExitStack):
+    """Closing it puts back all that was `set`, the latest first."""
+
+    def set(self, owner: Any, name: str, replacement: Any) -> None:
+        original = vars(owner).get(name, _MISSING)
+        setattr(owner, name, replacement)
+        self.callback(_restore, owner, name, replacement, original)
+
+
+def _restore(owner: Any, name: str, replacement: Any, original: Any) -> None:
+    if vars(owner).get(name) is not replacement:
+        return  # someone has wrapped ours, and theirs must go on working
+    if original is _MISSING:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, original)
 
 
 class Builtin:
-    """Like a C function, and unlike a Python one, it does not become a method when it is put in a class."""
+    """A replacement for a C function. Unlike a Python function, it does not become a method when put in a class."""
 
     def __init__(self, real: Callable[..., Any], function: Callable[..., Any], module: str) -> None:
         functools.update_wrapper(self, real)

@@ -1,11 +1,18 @@
-"""Every private torch API that the observer leans on, and a start-up test that they still mean what we think."""
+"""Every private name of torch that gradlint uses, and a start-up test that they still mean what we think.
+
+A name that torch has removed is replaced by something harmless, and the test then says that cuts cannot be followed.
+"""
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
-from itertools import islice
+from itertools import dropwhile, islice
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
@@ -13,16 +20,42 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 _C: Any = torch._C
+_removed: list[str] = []
+
+
+def _bind(path: str, otherwise: Any) -> Any:
+    try:
+        return attrgetter(path)(torch)
+    except AttributeError:
+        _removed.append(path)
+        return otherwise
+
 
 # Inside this block no mode and no tensor subclass sees what we do.
-unseen: Any = _C.DisableTorchFunction
-transforms_active: Any = _C._are_functorch_transforms_active
+unseen = _bind("_C.DisableTorchFunction", nullcontext)
+transforms_active = _bind("_C._are_functorch_transforms_active", lambda: False)
 # False in `Function.forward` and in inference mode, but true under `no_grad`.
-forward_grad_enabled: Any = _C._is_fwd_grad_enabled
+forward_grad_enabled = _bind("_C._is_fwd_grad_enabled", lambda: True)
+_push = _bind("_C._push_on_torch_function_stack", None)
+_pop = _bind("_C._pop_torch_function_stack", None)
+_mode_at = _bind("_C._get_function_stack_at", None)
+_depth = _bind("_C._len_torch_function_stack", None)
+if None in (_push, _pop, _mode_at, _depth):  # a mode that could not be taken off again must never go on
+    _push, _depth = lambda mode: None, lambda: 0
+
+# The observer needs neither of these to follow cuts, so their absence is not its concern.
+parse_to = getattr(_C._nn, "_parse_to", None)  # reads the arguments of `Module.to`
+# A context that puts a tensor's version counter back on exit.
+preserved_version = getattr(torch.autograd.grad_mode, "_unsafe_preserve_version_counter", nullcontext)
+
+# Functions, by the name that a stack frame or a patch knows them by.
+ENGINE = "_engine_run_backward"  # in torch.autograd: what both `backward` and `grad` end in
 MODULE_APPLY = "_apply"  # the method behind Module.to, .cuda and .float
 MODULE_CALL = "_call_impl"  # the method that runs `forward`
+MODULE_LOAD = "_load_from_state_dict"  # the method that loads one module's own part of a checkpoint
+SYNC_BATCH_NORM_SETUP = "_passing_sync_batchnorm_handle"  # of DistributedDataParallel, which refuses it on the CPU
 UNPICKLING = "_rebuild"  # how the names of the functions that `torch.load` makes tensors with begin
-ENGINE = "_engine_run_backward"  # in torch.autograd: what both `backward` and `grad` end in
+
 # Functions that a mode is shown, by name.
 GRAD_SWITCH = "_set_grad_enabled"
 FOREACH = "_foreach"  # how the names of those that take lists of tensors begin
@@ -32,17 +65,35 @@ BOOKKEEPING = (
     *("_record_function_enter_new", "_record_function_exit"),
 )
 
+# Attributes of modules.
+COMPILED_ORIGINAL = "_orig_mod"
+WRAPPED_MODULES = (COMPILED_ORIGINAL, "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) | {"_flat_weights", "_flat_weight_refs", "_module_parameters"}
+
+DEVICE_MODULE = "torch.utils._device"  # it has the mode behind `with torch.device(...)`
+# Files whose functions are torch operations themselves, so that the user who calls one calls the operation.
+OPERATION_FILES = (
+    "overrides.py",
+    "_tensor.py",
+    "functional.py",
+    os.path.join("nn", "functional.py"),
+    "_jit_internal.py",
+)
+
+
+# The stack of function modes.
+
 
 def push_mode(mode: TorchFunctionMode) -> None:
-    _C._push_on_torch_function_stack(mode)
+    _push(mode)
 
 
 def remove_mode(mode: TorchFunctionMode) -> bool:
     """Take `mode` off this thread's stack, wherever it is in it."""
     above = []
     found = False
-    while not found and _C._len_torch_function_stack():
-        top = _C._pop_torch_function_stack()
+    while not found and _depth():
+        top = _pop()
         if top is mode:
             found = True
         else:
@@ -53,8 +104,35 @@ def remove_mode(mode: TorchFunctionMode) -> bool:
 
 
 def is_top_mode(mode: TorchFunctionMode) -> bool:
-    depth = _C._len_torch_function_stack()
-    return bool(depth) and _C._get_function_stack_at(depth - 1) is mode
+    depth = _depth()
+    return bool(depth) and _mode_at(depth - 1) is mode
+
+
+def modes() -> list[Any]:
+    return [_mode_at(index) for index in range(_depth())]
+
+
+def slip_under_modes(mode: TorchFunctionMode) -> None:
+    """Put `mode` beneath all of the others, so that each `with` block still pops the mode that it pushed.
+
+    From torch 2.5 on, `with torch.device(...)` alone puts itself at the very bottom, and insists on staying there.
+    """
+    device_mode = import_module(DEVICE_MODULE).DeviceContext
+    above = [_pop() for _ in dropwhile(lambda other: isinstance(other, device_mode), modes())]
+    for pushed in (mode, *reversed(above)):
+        push_mode(pushed)
+
+
+def takes_default_device(func: Any) -> bool:
+    """Whether `with torch.device(...)` decides where the function makes its result."""
+    return func in import_module(DEVICE_MODULE)._device_constructors()
+
+
+# Compiling.
+
+
+def compiler_is_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
 
 
 def eager_only() -> Any:
@@ -62,6 +140,9 @@ def eager_only() -> Any:
     if hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")
     return import_module("torch._dynamo").config.patch(disable=True)
+
+
+# Tensors, modules and nodes.
 
 
 def node_of(tensor: torch.Tensor) -> Any:
@@ -88,6 +169,19 @@ def norms(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor, without communication."""
     return tensor if type(tensor) is torch.Tensor else getattr(tensor, "_local_tensor", tensor)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None for a tensor that has no memory of its own on the CPU. torch keeps one Python object for each storage."""
+    with unseen():
+        try:
+            while _C._functorch.is_functorch_wrapped_tensor(tensor):
+                tensor = _C._functorch.get_unwrapped(tensor)
+            if not tensor.is_cpu or _C._dispatch_keys(tensor).has(_C.DispatchKey.Python):
+                return None
+            return (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
+        except (RuntimeError, NotImplementedError, ValueError):
+            return None
 
 
 def has_gradient_hooks(tensor: torch.Tensor) -> bool:
@@ -121,6 +215,8 @@ def saved_tensor_fault(node: Any) -> str | None:
 @cache
 def self_test() -> str | None:
     """Why lineage cannot work on this torch, or None when it can."""
+    if _removed:
+        return f"torch {torch.__version__} has no torch.{_removed[0]}"
     seen: list[str] = []
 
     class Spy(TorchFunctionMode):
@@ -149,6 +245,8 @@ def self_test() -> str | None:
                 "node metadata": (view * 2).grad_fn.next_functions[0][0].metadata.get("mark"),
                 "view bases": base_of(view) is leaf,
                 "version counters": version_of(leaf.detach().clone().add_(1)) == 1,
+                "norms": norms([leaf.detach()[:1]])[0].item() == 1,
+                "gradient hooks": not has_gradient_hooks(leaf),
                 "the state of function transforms": transforms_active() is False,
             }
     except Exception as error:

@@ -110,8 +110,7 @@ class Writes:
         ledger = self.ledger
         if not trainable.uses:
             trainable.initialised_at = made.site
-        from_gradient = any(cut.kind is CutKind.GRADIENT and mask & trainable.bit for cut, mask in made.cuts.items())
-        if from_gradient or (trainable.passes_with_gradient and made.second_order):
+        if _is_update_of(trainable, made):
             ledger.hand_updated |= trainable.bit
             ledger.consume(trainable.bit)
             ledger.update(trainable.bit)
@@ -158,3 +157,9 @@ class Writes:
         cut.had_graph |= any(value.live for value in computed)
         cut.had_graph |= any(gone.site is cut.site and gone.source is not None for gone in absorbed)
         cut.second_order |= made.second_order
+
+
+def _is_update_of(trainable: TrainableEntry, made: TracedValue) -> bool:
+    """Whether `made` was computed from the trainable's gradient."""
+    from_gradient = any(cut.kind is CutKind.GRADIENT and mask & trainable.bit for cut, mask in made.cuts.items())
+    return from_gradient or (made.second_order and trainable.passes_with_gradient > 0)

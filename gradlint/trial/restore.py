@@ -13,7 +13,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from gradlint.observe import torch_private
+from gradlint.trial.containers import holds_state, walk
 
 
 class Restorer(ExitStack):
@@ -25,27 +28,19 @@ class Restorer(ExitStack):
 
     def keep(self, *things: object) -> None:
         """Tensors, and modules and containers with all that they hold. The tensors start without gradients."""
-        pending = list(things)
-        while pending:
-            thing = pending.pop()
+        for thing in walk(things, holds_state):
             if id(thing) in self._kept:
                 continue
             self._kept[id(thing)] = thing
             if isinstance(thing, Tensor):
                 self._keep_tensor(thing)
-            elif isinstance(thing, nn.Module):
-                pending.append(vars(thing))
             elif isinstance(thing, dict):
                 self.callback(_refill_dict, thing, dict(thing))
-                pending += thing.values()
             elif isinstance(thing, list | deque | set):
                 self.callback(_refill, thing, list(thing))
-                pending += thing
-            elif isinstance(thing, tuple):
-                pending += thing
 
     def keep_leaves_of(self, loss: Tensor) -> None:
-        """Backward also fills the gradients of tensors that the model does not hold, such as the loss's own."""
+        """Keep every tensor whose gradient backward will fill, even those that the model does not hold."""
         pending: list[Any] = [loss.grad_fn]
         seen = set()
         while pending:
@@ -61,7 +56,7 @@ class Restorer(ExitStack):
         if tensor.is_inference() or not tensor.is_leaf:
             return
         # Without this, a backward pass that the caller has yet to run would find its saved weights "modified".
-        self.enter_context(torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor))
+        self.enter_context(torch_private.preserved_version(tensor))
         self.callback(_reset, tensor, tensor.data, tensor.data.clone(), tensor.grad, tensor.requires_grad)
         tensor.grad = None
 

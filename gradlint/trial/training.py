@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution, Transform
+
+from gradlint.trial.containers import holds_outputs, walk
 
 # How far a step moves the weights at most: enough to wake what starts at zero, and too little to diverge.
 STEP_LENGTH = 0.01
@@ -57,7 +56,7 @@ class Trial:
         Outputs without a graph take part, so that a cut which starves a parameter is seen to reach the loss. They are
         joined and not summed, since a detached extra, such as an attention map, is no dead term of the user's loss.
         """
-        parts = [_as_vector(tensor) for tensor in tensors_in(output) if tensor.numel()]
+        parts = [_as_vector(part) for part in walk(output, holds_outputs) if isinstance(part, Tensor) and part.numel()]
         if not parts:
             raise ModelError(
                 f"the model returned {type(output).__name__} with no tensor in it; gradlint looks in tuples, lists, "
@@ -74,26 +73,6 @@ def gradient_norm(parameter: Tensor) -> float | None:
         return None
     values = gradient.coalesce().values() if gradient.is_sparse else gradient.to_dense()
     return float(values.detach().abs().double().norm())
-
-
-def tensors_in(output: object) -> Iterator[Tensor]:
-    pending = [output]
-    seen: dict[int, object] = {}  # holds what it has seen, so that no id is used twice
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, Mapping):
-            pending.extend(reversed(list(value.values())))
-        elif isinstance(value, list | tuple):
-            pending.extend(reversed(value))
-        elif dataclasses.is_dataclass(value):
-            pending.extend(getattr(value, field.name, None) for field in reversed(dataclasses.fields(value)))
-        elif isinstance(value, Distribution | Transform | SimpleNamespace):
-            pending.extend(reversed(vars(value).values()))
 
 
 def _as_vector(tensor: Tensor) -> Tensor:

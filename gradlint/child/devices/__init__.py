@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gradlint.child.devices.emulation import Emulation
+    from gradlint.observe.patching import Patches
 
 _OLDEST_TORCH = (2, 4)
 _TRIED_CUDA = re.compile("not compiled with CUDA|No CUDA GPUs|no NVIDIA driver")
@@ -43,7 +44,7 @@ def problem(choice: str) -> str | None:
     return None
 
 
-def prepare(choice: str, main: bool) -> Emulation | None:
+def prepare(choice: str, main: bool, patches: Patches) -> Emulation | None:
     """The emulation, where one may be needed. It stays out of the way until the script asks for CUDA."""
     import torch
 
@@ -55,14 +56,14 @@ def prepare(choice: str, main: bool) -> Emulation | None:
         if main and ":" in choice:
             torch.cuda.set_device(choice)
         return None
-    torch.backends.mps.is_available = lambda: False  # type: ignore[assignment]
+    patches.set(torch.backends.mps, "is_available", lambda: False)
     if choice == "cpu":
         return None
     from gradlint.child.devices.emulation import Emulation
     from gradlint.child.devices.shims import install
 
     emulation = Emulation(posing=choice == "emulate")
-    install(emulation)
+    install(emulation, patches)
     return emulation
 
 

@@ -17,9 +17,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from gradlint.child.devices import internals
-from gradlint.child.devices.internals import storage_of
 from gradlint.observe import torch_private
+from gradlint.observe.torch_private import storage_of
 
 CPU = torch.device("cpu")
 _TAG = "_gradlint_cuda_index"
@@ -33,9 +32,9 @@ _QUESTIONS: dict[Any, Callable[[int], object]] = {
 }
 _GRAD = Tensor.grad.__get__  # type: ignore[union-attr]
 _ATTENTION = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
-_PLUMBING = ("gradlint.", "torch.overrides", "torch.utils._device")
+_PLUMBING = ("gradlint.", "torch.overrides", torch_private.DEVICE_MODULE)
 # They take a device without making anything on it.
-_UNTOUCHED = (torch.device, internals.parse_to)
+_UNTOUCHED = (torch.device, torch_private.parse_to)
 
 
 class Emulation:
@@ -58,10 +57,10 @@ class Emulation:
         return self.start()
 
     def start(self) -> bool:
-        """False if it is running already, on this thread."""
-        if self._mode in internals.modes():
+        """Start emulating on this thread. Returns False if it is running already."""
+        if self._mode in torch_private.modes():
             return False
-        internals.slip_under_modes(self._mode)
+        torch_private.slip_under_modes(self._mode)
         return True
 
     @contextmanager
@@ -94,6 +93,7 @@ class Emulation:
                 setattr(storage, _TAG, index)
 
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The result of a torch function, as it would be with a GPU."""
         if func in _QUESTIONS:
             index = _whereabouts(args[0])
             return _QUESTIONS[func](index) if index >= 0 and not asked_by_torch() else func(*args, **kwargs)
@@ -101,15 +101,20 @@ class Emulation:
             if args and type(args[0]) is int:  # a bare number means the machine's accelerator, and there is none
                 args = (f"cuda:{args[0]}", *args[1:])
             return func(*args, **kwargs)
-        if func in (Tensor.to, Tensor.cuda, Tensor.cpu, Tensor.type, Tensor.type_as):
-            return self._convert(func, args[0], list(args[1:]), dict(kwargs))
-        if func in _ATTENTION and not torch.backends.cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
-            with sdpa_kernel(SDPBackend.MATH):  # the script has asked for kernels that only a GPU has
-                return self.call(func, args, kwargs)
+        if func is Tensor.cuda:
+            return self._to_cuda(args[0], args[1] if len(args) > 1 else kwargs.get("device"), kwargs)
+        if func in (Tensor.to, Tensor.cpu, Tensor.type, Tensor.type_as):
+            return self._convert(func, args[0], list(args[1:]), kwargs)
         if func is Tensor.pin_memory:
             return args[0].clone()
         if func is Tensor.record_stream:
             return None
+        return self._compute(func, args, kwargs)
+
+    def _compute(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func in _ATTENTION and not torch.backends.cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
+            with sdpa_kernel(SDPBackend.MATH):  # the script has asked for kernels that only a GPU has
+                return self._compute(func, args, kwargs)
         if kwargs.get("pin_memory") is True:
             kwargs = kwargs | {"pin_memory": False}
         if (device := kwargs.get("device")) is not None:
@@ -118,13 +123,7 @@ class Emulation:
         if func == _GRAD and result is not None and (memory := storage_of(result)) is not None:
             vars(memory).pop(_TAG, None)  # autograd may have handed on a tensor from the other side of a move
         if isinstance(result, Tensor | tuple | list):
-            inputs = [s for s in map(storage_of, _tensors((*args, *kwargs.values()))) if s is not None]
-            index = next((vars(storage)[_TAG] for storage in inputs if _TAG in vars(storage)), _ON_CPU)
-            if index >= 0:
-                # A result that shares memory with an input, as `cpu.copy_(gpu)` does, stays where that input is.
-                for storage in map(storage_of, _tensors(result)):
-                    if storage is not None and _TAG not in vars(storage) and all(storage is not s for s in inputs):
-                        setattr(storage, _TAG, index)
+            _place_like(result, (*args, *kwargs.values()))
         return result
 
     def _make(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], device: object) -> Any:
@@ -141,33 +140,39 @@ class Emulation:
         self.tag(result, index)
         return result
 
+    def _to_cuda(self, source: Tensor, device: object, kwargs: dict[str, Any]) -> Tensor:
+        target, here = self.index_of(device), _whereabouts(source)
+        if target is None:
+            target = here if here >= 0 else self.current
+        result = source.to(CPU, memory_format=kwargs.get("memory_format", torch.preserve_format))
+        return self._move(source, result, target)
+
     def _convert(self, func: Any, source: Tensor, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        here = target = _whereabouts(source)
-        if func is Tensor.cuda:
-            index = self.index_of(args[0] if args else kwargs.get("device"))
-            target = index if index is not None else here if here >= 0 else self.current
-            result = source.to(CPU, memory_format=kwargs.get("memory_format", torch.preserve_format))
-            return self._move(source, result, target)
+        here = _whereabouts(source)
         given = args[0] if args else next((kwargs[key] for key in ("device", "dtype", "other") if key in kwargs), None)
-        replacement = given
         if func is Tensor.type and given is None:
             name = source.type()
             return name.replace("torch.", "torch.cuda.") if here >= 0 and not asked_by_torch() else name
-        if isinstance(given, Tensor):
-            target = _whereabouts(given)
-        elif func is Tensor.type and not isinstance(given, torch.dtype):
-            replacement = _cpu_type(given) or given
-            target = _ON_CPU if replacement is given else max(here, self.current)
-        elif (index := self.index_of(given)) is not None:
-            replacement, target = CPU, index
-        elif func is Tensor.cpu or isinstance(given, str | torch.device):
-            # torch itself is told that all is on the CPU, so when it moves something "there", it means to stay.
-            target = here if asked_by_torch(but="torch.nn.modules.module") else _ON_CPU
+        replacement, target = self._destination(func, given, here)
         if args:
             args[0] = replacement
         else:
             kwargs = {key: replacement if value is given else value for key, value in kwargs.items()}
         return self._move(source, func(source, *args, **kwargs), target)
+
+    def _destination(self, func: Any, given: Any, here: int) -> tuple[Any, int]:
+        """What to tell torch in place of the device, type or tensor that was `given`, and where the result is."""
+        if isinstance(given, Tensor):
+            return given, _whereabouts(given)
+        if func is Tensor.type and not isinstance(given, torch.dtype):
+            on_cpu = _cpu_type(given)
+            return (given, _ON_CPU) if on_cpu is None else (on_cpu, max(here, self.current))
+        if (index := self.index_of(given)) is not None:
+            return CPU, index
+        if func is Tensor.cpu or isinstance(given, str | torch.device):
+            # torch itself is told that all is on the CPU, so when it moves something "there", it means to stay.
+            return given, here if asked_by_torch(but="torch.nn.modules.module") else _ON_CPU
+        return given, here
 
     def _move(self, source: Tensor, result: Tensor, target: int) -> Tensor:
         here = _whereabouts(source)
@@ -187,13 +192,24 @@ class _EmulatingMode(TorchFunctionMode):
 
 
 def asked_by_torch(but: str = "") -> bool:
-    """torch must go on seeing the CPU, or it would reach for CUDA's streams and kernels."""
+    """Whether torch made the call. It must go on seeing the CPU, or it would reach for CUDA's streams and kernels."""
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
         frame = frame.f_back
     module: str = frame.f_globals.get("__name__", "")
     for_the_script = module == but or frame.f_code.co_qualname.startswith("get_default_device")
     return module.partition(".")[0] == "torch" and not for_the_script
+
+
+def _place_like(result: object, arguments: object) -> None:
+    """Put the tensors in `result` on the emulated GPU of the first argument that is on one."""
+    inputs = [storage for storage in map(storage_of, _tensors(arguments)) if storage is not None]
+    index = next((vars(storage)[_TAG] for storage in inputs if _TAG in vars(storage)), _ON_CPU)
+    if index >= 0:
+        # A result that shares memory with an input, as `cpu.copy_(gpu)` does, stays where that input is.
+        for storage in map(storage_of, _tensors(result)):
+            if storage is not None and _TAG not in vars(storage) and all(storage is not other for other in inputs):
+                setattr(storage, _TAG, index)
 
 
 def _cpu_type(value: object) -> str | None:

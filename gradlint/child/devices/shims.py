@@ -17,6 +17,7 @@ import torch
 from gradlint.child.devices.emulation import Emulation, asked_by_torch
 from gradlint.child.imports import after_import
 from gradlint.observe import patching, torch_private
+from gradlint.observe.patching import Patches
 
 _NAME = "Emulated CUDA device"
 _MEMORY = 80 * 2**30
@@ -76,21 +77,20 @@ class Stream:
     wait_stream = wait_event = __exit__ = synchronize
 
 
-def install(emulation: Emulation) -> None:
-    _cuda_functions(emulation)
-    _constructors(emulation)
-    _loading(emulation)
-    vars(torch.nn.parallel).update(data_parallel=_data_parallel)
+def install(emulation: Emulation, patches: Patches) -> None:
+    _cuda_functions(emulation, patches)
+    _constructors(emulation, patches)
+    _loading(emulation, patches)
+    patches.set(torch.nn.parallel, "data_parallel", _data_parallel)
     os.environ["USE_HUB_KERNELS"] = "0"  # transformers would fetch CUDA kernels for a model on "cuda"
-    setattr(
-        torch.autograd, torch_private.ENGINE, emulation.in_backward()(getattr(torch.autograd, torch_private.ENGINE))
-    )
-    after_import("torch.utils._device", functools.partial(_default_device, emulation))
+    if engine := getattr(torch.autograd, torch_private.ENGINE, None):  # the observer reports its absence
+        patches.set(torch.autograd, torch_private.ENGINE, emulation.in_backward()(engine))
+    after_import(torch_private.DEVICE_MODULE, functools.partial(_default_device, emulation, patches))
     if torch.distributed.is_available():
-        _distributed(emulation)
+        _distributed(emulation, patches)
 
 
-def _cuda_functions(emulation: Emulation) -> None:
+def _cuda_functions(emulation: Emulation, patches: Patches) -> None:
     def set_device(device: object) -> None:
         emulation.current = emulation.index_of(device) or 0
 
@@ -135,22 +135,25 @@ def _cuda_functions(emulation: Emulation) -> None:
     shims["get_rng_state"] = lambda device="cuda": torch.get_rng_state()
     # Dynamo keeps a table of torch's functions, and fails to load if two names lead to one object.
     shims |= {name: _returning(None) for name in ("set_rng_state", "set_rng_state_all")}
-    for namespace in map(vars, (torch.cuda, torch.cuda.random, torch.cuda.memory)):
-        namespace.update({name: shim for name, shim in shims.items() if name in namespace})
-    vars(torch.cuda.nvtx).update({name: _returning(0) for name in ("range_push", "range_pop", "mark")})
-    _accelerator(functions, emulation.posing)
+    for module in (torch.cuda, torch.cuda.random, torch.cuda.memory):
+        for name in shims.keys() & vars(module):
+            patches.set(module, name, shims[name])
+    for name in ("range_push", "range_pop", "mark"):
+        patches.set(torch.cuda.nvtx, name, _returning(0))
+    if hasattr(torch, "accelerator"):
+        _accelerator(functions, emulation.posing, patches)
     classes: dict[str, Callable[..., object]] = {"Event": Event, "Stream": Stream, "device": using}
     for name, build in classes.items():
-        setattr(torch.cuda, name, _building(getattr(torch.cuda, name), build))
+        patches.set(torch.cuda, name, _building(getattr(torch.cuda, name), build))
 
 
-def _accelerator(cuda: dict[str, Callable[..., object]], posing: bool) -> None:
+def _accelerator(cuda: dict[str, Callable[..., object]], posing: bool, patches: Patches) -> None:
     """The same functions under the names that torch 2.6 gave them for any kind of device."""
     functions = cuda | {"set_device_index": cuda["set_device"], "current_device_index": cuda["current_device"]}
     if posing:
         functions["current_accelerator"] = _returning(torch.device("cuda"))
-    namespace = vars(torch.accelerator) if hasattr(torch, "accelerator") else {}
-    namespace |= {name: _except_for_torch(namespace[name], functions[name]) for name in functions.keys() & namespace}
+    for name in functions.keys() & vars(torch.accelerator):
+        patches.set(torch.accelerator, name, _except_for_torch(getattr(torch.accelerator, name), functions[name]))
 
 
 def _gpu_count() -> int:
@@ -176,14 +179,14 @@ def _building(real: type, build: Callable[..., object]) -> type:
     return patching.subclass(real, "torch.cuda", __new__=lambda cls, *args, **kwargs: build(*args, **kwargs))
 
 
-def _constructors(emulation: Emulation) -> None:
+def _constructors(emulation: Emulation, patches: Patches) -> None:
     real_generator = torch.Generator
 
     def generator(cls: type, device: Any = "cpu") -> torch.Generator:
         device = "cpu" if emulation.index_of(device) is not None else device
         return real_generator(device) if cls is torch.Generator else real_generator.__new__(cls, device)  # type: ignore[call-arg]
 
-    vars(torch).update(Generator=patching.subclass(real_generator, "torch", __new__=generator))
+    patches.set(torch, "Generator", patching.subclass(real_generator, "torch", __new__=generator))
 
     class CudaType(type):
         on_cpu: Any
@@ -198,7 +201,7 @@ def _constructors(emulation: Emulation) -> None:
     for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES):
         on_cpu = getattr(torch, name)
         members = {"__module__": "torch.cuda", "on_cpu": on_cpu, "dtype": on_cpu.dtype, "is_cuda": True}
-        setattr(torch.cuda, name, CudaType(name, (), members))
+        patches.set(torch.cuda, name, CudaType(name, (), members))
 
     real_set_type = torch.set_default_tensor_type
 
@@ -209,10 +212,10 @@ def _constructors(emulation: Emulation) -> None:
         if isinstance(kind, CudaType) != (torch.get_default_device().type == "cuda"):
             torch.set_default_device("cuda" if isinstance(kind, CudaType) else None)
 
-    torch.set_default_tensor_type = set_default_tensor_type
+    patches.set(torch, "set_default_tensor_type", set_default_tensor_type)
 
 
-def _loading(emulation: Emulation) -> None:
+def _loading(emulation: Emulation, patches: Patches) -> None:
     """Checkpoints that were saved on a GPU, and `map_location="cuda"`."""
 
     def restore(storage: Any, location: str) -> Any:
@@ -233,12 +236,12 @@ def _loading(emulation: Emulation) -> None:
                 return dict(real(filename, device, **options))
             return {name: tensor.to(device) for name, tensor in real(filename, "cpu", **options).items()}
 
-        vars(module).update(load_file=load_file)
+        patches.set(module, "load_file", load_file)
 
     after_import("safetensors.torch", safetensors)
 
 
-def _default_device(emulation: Emulation, module: ModuleType) -> None:
+def _default_device(emulation: Emulation, patches: Patches, module: ModuleType) -> None:
     """`with torch.device("cuda")` is a mode that sits beneath the emulation's, and would name CUDA after it."""
     real, real_enter = module.DeviceContext.__torch_function__, module.DeviceContext.__enter__
 
@@ -249,11 +252,12 @@ def _default_device(emulation: Emulation, module: ModuleType) -> None:
 
     def torch_function(context: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if context.device.type == "cuda" and func in module._device_constructors() and kwargs.get("device") is None:
+        if context.device.type == "cuda" and torch_private.takes_default_device(func) and kwargs.get("device") is None:
             return emulation.call(func, args, kwargs | {"device": context.device})
         return real(context, func, types, args, kwargs)
 
-    module.DeviceContext.__torch_function__, module.DeviceContext.__enter__ = torch_function, enter
+    patches.set(module.DeviceContext, "__torch_function__", torch_function)
+    patches.set(module.DeviceContext, "__enter__", enter)
 
 
 def _data_parallel(
@@ -262,7 +266,7 @@ def _data_parallel(
     return module(*inputs if isinstance(inputs, tuple) else [inputs], **module_kwargs or {})
 
 
-def _distributed(emulation: Emulation) -> None:
+def _distributed(emulation: Emulation, patches: Patches) -> None:
     """NCCL becomes gloo, and whatever takes the numbers of GPUs is told of none."""
     from torch.distributed import device_mesh, distributed_c10d
 
@@ -287,12 +291,11 @@ def _distributed(emulation: Emulation) -> None:
 
     for name in ("init_process_group", "new_group", "barrier"):
         function = adapted(getattr(distributed_c10d, name))
-        setattr(distributed_c10d, name, function)
-        setattr(torch.distributed, name, function)
-    device_mesh.init_device_mesh = adapted(device_mesh.init_device_mesh)
-    parallel: Any = torch.nn.parallel.DistributedDataParallel
-    parallel.__init__ = adapted(parallel.__init__)
+        patches.set(distributed_c10d, name, function)
+        patches.set(torch.distributed, name, function)
+    patches.set(device_mesh, "init_device_mesh", adapted(device_mesh.init_device_mesh))
+    parallel = torch.nn.parallel.DistributedDataParallel
+    patches.set(parallel, "__init__", adapted(parallel.__init__))
     # SyncBatchNorm has no CPU kernels. Each rank's own statistics let gradients flow the same way.
-    parallel._passing_sync_batchnorm_handle = _returning(None)
-    synchronised: Any = torch.nn.SyncBatchNorm
-    synchronised.forward = torch.nn.BatchNorm1d.forward
+    patches.set(parallel, torch_private.SYNC_BATCH_NORM_SETUP, _returning(None))
+    patches.set(torch.nn.SyncBatchNorm, "forward", torch.nn.BatchNorm1d.forward)

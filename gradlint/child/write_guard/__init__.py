@@ -57,6 +57,12 @@ def install(folder: str, projects: Sequence[str]) -> None:
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if real in able:
                 able.add(standin)
+    _replace_everywhere(replacements)
+    libraries.install(calls)
+
+
+def _replace_everywhere(replacements: dict[int, Any]) -> None:
+    """Put each replacement wherever a module holds the object of that id."""
     # Besides `os`, `io` and `builtins`, any module that has said `from os import remove`, as `bz2` does for `open`.
     for name, module in list(sys.modules.items()):
         if name not in ("posix", "_io"):
@@ -70,7 +76,6 @@ def install(folder: str, projects: Sequence[str]) -> None:
         for name in ("scandir", "lstat"):
             if id(getattr(globber, name, None)) in replacements:
                 setattr(globber, name, getattr(os, name))
-    libraries.install(calls)
 
 
 def checkpoint_path(name: Any) -> Any:

@@ -109,19 +109,27 @@ class Journal:
         elif action == "move" and to:  # in the script's view, with all that is under `path`
             for child in self._under(path):
                 self._link(to + child[len(path) :], self._unlink(child))
-        elif to:  # a rename on disk
+        elif to:
+            self._renamed(path, to, is_folder=action == "rename-folder")
 
-            def moved(places: Collection[str]) -> list[str]:
-                if action == "rename":
-                    return [path] * (path in places)
-                return [place for place in places if is_within(place, path)]
+    def _renamed(self, place: str, to: str, is_folder: bool) -> None:
+        """Follow a rename on disk."""
 
-            self.created.pop(to, None)
-            for old in moved(self.created):
-                fate = self.created.pop(old)
-                self.created[to + old[len(path) :]] = "kept" if fate == "temporary" and old == path else fate
-            for old in moved(self.shown_as):
-                self._apply("link", self.shown_as[old], to + old[len(path) :])
+        def moved(places: Collection[str]) -> list[str]:
+            if is_folder:
+                return [other for other in places if is_within(other, place)]
+            return [place] if place in places else []
+
+        self.created.pop(to, None)
+        for old in moved(self.created):
+            fate = self.created.pop(old)
+            self.created[to + old[len(place) :]] = "kept" if fate == "temporary" and old == place else fate
+        for old in moved(self.shown_as):
+            self._apply("link", self.shown_as[old], to + old[len(place) :])
+
+    def is_new(self, path: str) -> bool:
+        """Whether the run created it, or a folder that it is in."""
+        return any(part in self.created for part in lineage(path))
 
     def _link(self, path: str, to: str | None) -> None:
         self.links[path] = to
@@ -147,38 +155,60 @@ def settle(folder: str) -> Changes:
     journal = Journal(folder)
     journal.catch_up()
     created = journal.created
+    diverted = _diverted(journal)
+    leftovers = [path for path, fate in created.items() if fate != "kept"]
+    # What is left of `checkpoint-4/` without its weights would pass for the one to resume from.
+    for numbered in _numbered_checkpoints(journal, diverted):
+        diverted = {path for path in diverted if not is_within(path, numbered)} | {numbered + "/"}
+        leftovers.append(numbered)
+    for path in leftovers:
+        _remove(path)
+    shown = [path for path in diverted if "temporary" not in map(created.get, lineage(path.rstrip("/")))]
+    return Changes(tuple(sorted(shown)), tuple(sorted(_kept(journal, folder))))
 
-    def is_new(path: str) -> bool:
-        return any(part in created for part in lineage(path))
 
-    diverted = {
+def _diverted(journal: Journal) -> set[str]:
+    """What the script wrote or deleted, and the disk does not show afterwards."""
+    found = {
         _marked(path, path if os.path.lexists(path) else to or path)
         for path, to in journal.links.items()
-        if to is not None or (os.path.lexists(path) and not is_new(path))
+        if to is not None or (os.path.lexists(path) and not journal.is_new(path))
     }
-    leftovers = [path for path, fate in created.items() if fate != "kept"]
-    for path in leftovers:
+    for path, fate in journal.created.items():
         elsewhere = path in journal.links or path in journal.shown_as
-        if created[path] == "checkpoint" and os.path.lexists(path) and not elsewhere:
-            diverted.add(_marked(path, path))
-    # What is left of `checkpoint-4/` without its weights would pass for the one to resume from.
-    for part in sorted({part for path in diverted for part in lineage(os.path.dirname(path.rstrip("/")))})[::-1]:
-        if is_new(part) and _is_folder(part) and _NUMBERED_CHECKPOINT.search(os.path.basename(part)):
-            diverted = {path for path in diverted if not is_within(path, part)} | {part + "/"}
-            leftovers.append(part)
-    for path in leftovers:
-        with suppress(OSError):
-            shutil.rmtree(path) if _is_folder(path) else os.unlink(path)
-    tops = [path for path in created if not is_new(os.path.dirname(path)) and not is_within(path, folder)]
-    kept = filter(os.path.lexists, tops)
-    return Changes(
-        tuple(sorted(path for path in diverted if "temporary" not in map(created.get, lineage(path.rstrip("/"))))),
-        tuple(sorted(listed for path in kept for listed in _listing(path))),
-    )
+        if fate == "checkpoint" and os.path.lexists(path) and not elsewhere:
+            found.add(_marked(path, path))
+    return found
+
+
+def _numbered_checkpoints(journal: Journal, diverted: set[str]) -> list[str]:
+    """The new folders with names like `checkpoint-4` that something was diverted from, the innermost first."""
+    folders = {part for path in diverted for part in lineage(os.path.dirname(path.rstrip("/")))}
+    return [
+        part
+        for part in sorted(folders, reverse=True)
+        if journal.is_new(part) and _is_folder(part) and _NUMBERED_CHECKPOINT.search(os.path.basename(part))
+    ]
+
+
+def _kept(journal: Journal, scratch: str) -> Iterator[str]:
+    """What the run created and is still there."""
+    for path in journal.created:
+        if not journal.is_new(os.path.dirname(path)) and not is_within(path, scratch) and os.path.lexists(path):
+            yield from _listing(path)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        if _is_folder(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
 
 
 def _marked(path: str, content: str) -> str:
-    return path + "/" * _is_folder(content)
+    """`path`, with a slash at its end if `content` is a folder."""
+    return f"{path}/" if _is_folder(content) else path
 
 
 def _is_folder(place: str) -> bool:

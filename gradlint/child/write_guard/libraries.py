@@ -29,8 +29,8 @@ class Native:
 NATIVES = (
     Native("torch.serialization", "save", "checkpoint", 1, "f"),
     Native("torch.serialization", "load", "read", 0, "f"),
-    Native("torch.jit._serialization", "load", "read", 0, "f"),
-    Native("torch.jit._script", "RecursiveScriptModule.save", "checkpoint", 1, "f"),
+    Native("torch.jit", "load", "read", 0, "f"),
+    Native("torch.jit", "RecursiveScriptModule.save", "checkpoint", 1, "f"),
     Native("torch.package.package_exporter", "PackageExporter.__init__", "checkpoint", 1, "f"),
     Native("torch.package.package_importer", "PackageImporter.__init__", "read", 1, "file_or_buffer"),
     Native("torch.export", "save", "checkpoint", 1, "f"),
@@ -53,7 +53,6 @@ def install(calls: Calls) -> None:
     def reexport(torch: ModuleType) -> None:
         """Only matters where torch was imported before the guard."""
         vars(torch).update(save=torch.serialization.save, load=torch.serialization.load)
-        torch.jit.load = torch.jit._serialization.load
 
     after_import("torch", reexport)
 

@@ -33,6 +33,11 @@ def mode_of(place: str | None) -> int:
         return 0
 
 
+def _link_target(place: str | None) -> str | None:
+    """What a symbolic link points to; None for anything else."""
+    return posix.readlink(place) if place is not None and stat.S_ISLNK(mode_of(place)) else None
+
+
 class Overlay:
     def __init__(self, folder: str, caches: Sequence[str]) -> None:
         self.journal = Journal(folder)
@@ -49,17 +54,14 @@ class Overlay:
             if part in ("", "."):
                 continue
             if part == "..":
-                if path and not stat.S_ISDIR(mode := mode_of(self.place_of(path))):
-                    fail(errno.ENOTDIR if mode else errno.ENOENT)
-                path = path.rpartition("/")[0]
+                path = self._parent_of(path)
                 continue
             path = f"{path}/{part}"
             place = self.place_of(path)
             crossed |= place != path
-            if place is not None and (follow or any(pending)) and stat.S_ISLNK(mode_of(place)):
+            if (follow or any(pending)) and (target := _link_target(place)) is not None:
                 if (hops := hops + 1) > _MOST_LINKS:
                     fail(errno.ELOOP)
-                target = posix.readlink(place)
                 pending += target.split("/")[::-1]
                 path = "" if target.startswith("/") else path.rpartition("/")[0]
         if name.endswith("/") and stat.S_ISREG(mode_of(self.place_of(path))):
@@ -96,7 +98,7 @@ class Overlay:
 
     def is_ours(self, place: str) -> bool:
         """Whether the run may do as it likes with `place`."""
-        return self._is_unguarded(place) or any(part in self.journal.created for part in lineage(place))
+        return self._is_unguarded(place) or self.journal.is_new(place)
 
     def for_new(self, path: str, fate: Fate = "kept") -> str:
         """The place at which to create `path`. If it exists, its place, so that the attempt fails as it should."""
@@ -154,7 +156,7 @@ class Overlay:
                 fail(errno.ENOTEMPTY)
             gone = False
             if self.is_ours(place) and not (folder and posix.listdir(place)):
-                posix.rmdir(place) if folder else posix.unlink(place)
+                (posix.rmdir if folder else posix.unlink)(place)
                 gone = True
             if folder and self.journal.names.get(path):
                 self.journal.record("forget", path, None)
@@ -170,16 +172,7 @@ class Overlay:
             if source == target:
                 return
             self._check_rename(source, target, folder, replaced)
-            in_place = (
-                new is not None
-                and self.is_ours(old)
-                and (self.is_ours(new) or (new == target and not replaced))
-                and source not in journal.links
-                and target not in journal.links
-                and is_within(old, self._folder) == is_within(new, self._folder)
-                and (self._is_unguarded(new) or not self._is_checkpoint(target, "kept"))
-            )
-            if in_place and new is not None:
+            if new is not None and self._can_really_rename(source, target, old, new, replaced):
                 posix.rename(old, new)
                 journal.record("rename-folder" if folder else "rename", old, new)
                 if not self.is_ours(new):
@@ -187,13 +180,27 @@ class Overlay:
             else:
                 if new is not None and stat.S_ISREG(replaced) and self.is_ours(new):
                     posix.unlink(new)
-                place = self._take_away(old, target) if self.is_ours(old) else old
-                if source in journal.links or mode_of(old):
-                    journal.record("link", source, None)
-                journal.record("link", target, place)
+                self._rename_in_view(source, target, old)
             if folder:
                 journal.record("forget", target, None)
                 journal.record("move", source, target)
+
+    def _can_really_rename(self, source: str, target: str, old: str, new: str, replaced: int) -> bool:
+        """Whether the places `old` and `new` of the two paths are both the run's to change."""
+        return (
+            self.is_ours(old)
+            and (self.is_ours(new) or (new == target and not replaced))
+            and source not in self.journal.links
+            and target not in self.journal.links
+            and is_within(old, self._folder) == is_within(new, self._folder)
+            and (self._is_unguarded(new) or not self._is_checkpoint(target, "kept"))
+        )
+
+    def _rename_in_view(self, source: str, target: str, old: str) -> None:
+        place = self._take_away(old, target) if self.is_ours(old) else old
+        if source in self.journal.links or mode_of(old):
+            self.journal.record("link", source, None)
+        self.journal.record("link", target, place)
 
     def link(self, source: str, target: str) -> None:
         """A real hard link to an old file would let the script write to it under the new name."""
@@ -241,8 +248,17 @@ class Overlay:
 
     def _check_folder_of(self, path: str) -> None:
         for folder in list(lineage(os.path.dirname(path)))[::-1]:
-            if not stat.S_ISDIR(mode := mode_of(self.place_of(folder))):
-                fail(errno.ENOTDIR if mode else errno.ENOENT)
+            self._check_folder(folder)
+
+    def _check_folder(self, path: str) -> None:
+        if not stat.S_ISDIR(mode := mode_of(self.place_of(path))):
+            fail(errno.ENOTDIR if mode else errno.ENOENT)
+
+    def _parent_of(self, path: str) -> str:
+        """Where `..` leads from `path`, in which the root is empty."""
+        if path:
+            self._check_folder(path)
+        return path.rpartition("/")[0]
 
     def _is_unguarded(self, place: str) -> bool:
         return "/__pycache__/" in place + "/" or not self._unguarded.isdisjoint(lineage(place))

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -31,8 +31,6 @@ _INTERACTIVE = (
     "<timed ",
     "<magic-timeit",
 )
-# Files whose functions are torch operations themselves, so that the user who calls one calls the operation.
-_WRAPPERS = ("overrides.py", "_tensor.py", "functional.py", os.path.join("nn", "functional.py"), "_jit_internal.py")
 
 
 @cache
@@ -95,8 +93,9 @@ class Route:
 
 
 class CallSites:
-    def __init__(self, is_user: Callable[[str], bool] = is_user_file) -> None:
-        self.is_user = is_user
+    def __init__(self, is_user: Callable[[str], bool], wrappers: Collection[str]) -> None:
+        """`wrappers` are the files of torch whose functions count as the operations that they wrap."""
+        self.is_user, self._wrappers = is_user, wrappers
         # Code objects hash slowly and compare without their file, so they go by id, and are kept alive.
         self._owners: dict[int, Owner] = {}
         self._kept: list[CodeType] = []
@@ -119,7 +118,7 @@ class CallSites:
         if filename.startswith(_PACKAGE):
             return "gradlint"
         if filename.startswith(_torch_folder()):
-            return "wrapper" if filename[len(_torch_folder()) :] in _WRAPPERS else "torch"
+            return "wrapper" if filename[len(_torch_folder()) :] in self._wrappers else "torch"
         generated = filename == "<string>" and code.co_name.startswith("__")  # such as a dataclass's __init__
         return "user" if not generated and self.is_user(filename) else "library"
 

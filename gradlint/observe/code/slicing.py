@@ -8,8 +8,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gradlint.observe.code.frames import CallSite
-from gradlint.observe.code.syntax import Function, ParsedFile, Syntax, callee, container, within
+from gradlint.observe.code.syntax import (
+    Function,
+    ParsedFile,
+    Syntax,
+    arguments,
+    callee,
+    container,
+    operands_of_call,
+    within,
+)
 from gradlint.record.facts import NUMPY, TORCH
+
+MOST_EXPRESSIONS = 5000  # in one slice
 
 _NOT_VALUES = TORCH["descriptions"] | {"isinstance", "len", "range", "type"}
 _FILLERS = {"append", "extend", "insert", "add", "update", "setdefault", "appendleft", "fill"}
@@ -28,6 +39,15 @@ class _Want:
     candidates: frozenset[CallSite]
     part: _Part = None
     needs_constructor: bool = False
+
+
+@dataclass(frozen=True)
+class _Variable:
+    kind: type[ast.expr]  # ast.Name or ast.Attribute
+    name: str
+
+    def matches(self, target: ast.AST) -> bool:
+        return isinstance(target, self.kind) and callee(target) == self.name
 
 
 class Slicer:
@@ -50,20 +70,25 @@ class Slicer:
         pending = [_Want(file, node, self.escapes, None, through_constructor) for node in starts]
         seen: set[_Want] = set()
         found: set[CallSite] = set()
-        while pending and len(seen) < 5000:
+        while pending and len(seen) < MOST_EXPRESSIONS:
             want = pending.pop()
             if want in seen or (want.node in self.tensors and not want.needs_constructor):
                 continue
             seen.add(want)
             if want.needs_constructor and is_legacy_constructor(want.node):
                 want = replace(want, needs_constructor=False)
-            here = [(site, depth) for site, depth in self.at.get(want.node, ()) if site in want.candidates]
+            escaping, inside = self._escapes_at(want)
             if not want.needs_constructor:
-                found.update(site for site, depth in here if depth == 0)
-            pending += self._returns(want, [(site, depth) for site, depth in here if depth])
-            if not any(depth == 0 for _, depth in here) or isinstance(want.node, ast.Call):
+                found.update(escaping)
+            pending += self._returns(want, inside)
+            if not escaping or isinstance(want.node, ast.Call):
                 pending += self._sources(want)
         return found
+
+    def _escapes_at(self, want: _Want) -> tuple[list[CallSite], list[tuple[CallSite, int]]]:
+        """The escapes that the expression is itself, and those inside the calls that it makes, with their depth."""
+        here = [(site, depth) for site, depth in self.at.get(want.node, ()) if site in want.candidates]
+        return [site for site, depth in here if not depth], [(site, depth) for site, depth in here if depth]
 
     def _returns(self, want: _Want, inside: list[tuple[CallSite, int]]) -> Iterator[_Want]:
         """Into the functions that this call ran when something escaped."""
@@ -79,48 +104,32 @@ class Slicer:
                         yield replace(want, file=file, node=end.value, candidates=frozenset({site}))
 
     def _sources(self, want: _Want) -> Iterator[_Want]:
-        node = want.node
-        whole = replace(want, part=None)
-        match node:
+        """What the wanted expression gets its value from."""
+        match node := want.node:
             case ast.Name():
                 yield from self._definitions(want, node.id)
-            case ast.Attribute() if node.attr in _NOT_VALUES:
-                return
             case ast.Attribute():
-                for file in self.files:
-                    for store in ast.walk(file.tree):
-                        yield from self._stored(replace(want, file=file), store, ast.Attribute, node.attr)
-                if not (isinstance(node.value, ast.Name) and node.value.id == "self"):
-                    yield replace(whole, node=node.value)
+                yield from self._attribute(want, node)
             case ast.Subscript(slice=ast.Constant(value=int() | str() as key)):
                 yield replace(want, node=node.value, part=key)
-            case ast.Subscript():
-                yield replace(whole, node=node.value)
-            case ast.Tuple() if isinstance(want.part, int) and -len(node.elts) <= want.part < len(node.elts):
-                yield replace(whole, node=node.elts[want.part])
-            case ast.Dict():
-                for key_node, value in zip(node.keys, node.values, strict=True):
-                    if want.part is None or not isinstance(key_node, ast.Constant) or key_node.value == want.part:
-                        yield replace(whole, node=value)
             case ast.IfExp():
                 yield from (replace(want, node=branch) for branch in (node.body, node.orelse))
-            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
-                yield replace(whole, node=node.elt)
-            case ast.Call() if callee(node) in _NOT_VALUES | NUMPY["shape_only"]:
-                return
-            case ast.Call():
-                receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
-                for part in (*receiver, *node.args, *(keyword.value for keyword in node.keywords)):
-                    yield replace(whole, node=part)
-            case ast.JoinedStr() | ast.Lambda():
-                return
             case _:
-                yield from (replace(whole, node=n) for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr))
+                yield from (replace(want, node=operand, part=None) for operand in _operands(node, want.part))
+
+    def _attribute(self, want: _Want, node: ast.Attribute) -> Iterator[_Want]:
+        if node.attr in _NOT_VALUES:
+            return
+        for file in self.files:
+            for store in ast.walk(file.tree):
+                yield from self._stored(replace(want, file=file), store, _Variable(ast.Attribute, node.attr))
+        if not (isinstance(node.value, ast.Name) and node.value.id == "self"):
+            yield replace(want, node=node.value, part=None)
 
     def _definitions(self, want: _Want, name: str) -> Iterator[_Want]:
         scope = want.file.scope(want.node)
         while True:
-            found = [source for node in within(scope) for source in self._stored(want, node, ast.Name, name)]
+            found = [source for node in within(scope) for source in self._stored(want, node, _Variable(ast.Name, name))]
             yield from found
             if isinstance(scope, ast.Module):
                 return
@@ -143,38 +152,58 @@ class Slicer:
             if name in passed:
                 yield replace(want, file=self.syntax.file(outer.filename), node=passed[name])
 
-    def _stored(self, want: _Want, node: ast.AST, kind: type[ast.expr], name: str) -> Iterator[_Want]:
-        """What `node` puts into the variable or attribute `name`."""
-
-        def is_it(target: ast.expr) -> bool:
-            return isinstance(target, kind) and callee(target) == name
-
-        def assigned(target: ast.expr, value: ast.expr) -> Iterator[_Want]:
-            match target:
-                case ast.Tuple() | ast.List():
-                    for index, item in enumerate(target.elts):
-                        if any(is_it(part) for part in ast.walk(item) if isinstance(part, ast.expr)):
-                            yield replace(want, node=value, part=index)
-                case ast.Subscript() if is_it(container(target)):
-                    key = target.slice
-                    if not isinstance(want.part, str) or not isinstance(key, ast.Constant) or key.value == want.part:
-                        yield replace(want, node=value, part=None)
-                case _ if is_it(target):
-                    yield replace(want, node=value)
-
+    def _stored(self, want: _Want, node: ast.AST, variable: _Variable) -> Iterator[_Want]:
+        """What `node` puts into the variable."""
         match node:
             case ast.Assign():
                 for target in node.targets:
-                    yield from assigned(target, node.value)
+                    yield from _assigned(want, variable, target, node.value)
             case ast.AugAssign() if node in self.tensors and not want.needs_constructor:
                 return
             case ast.AugAssign() | ast.AnnAssign() | ast.NamedExpr() if node.value is not None:
-                yield from assigned(node.target, node.value)
+                yield from _assigned(want, variable, node.target, node.value)
             case ast.For() | ast.comprehension():
-                yield from (replace(found, part=None) for found in assigned(node.target, node.iter))
-            case ast.Call() if any(is_it(container(filled)) for filled in _filled_by(node)):
-                for part in (*node.args, *(keyword.value for keyword in node.keywords)):
-                    yield replace(want, node=part, part=None)
+                yield from (replace(found, part=None) for found in _assigned(want, variable, node.target, node.iter))
+            case ast.Call() if any(variable.matches(container(filled)) for filled in _filled_by(node)):
+                yield from (replace(want, node=argument, part=None) for argument in arguments(node))
+
+
+def _assigned(want: _Want, variable: _Variable, target: ast.expr, value: ast.expr) -> Iterator[_Want]:
+    """What `target = value` puts into the variable."""
+    match target:
+        case ast.Tuple() | ast.List():
+            for index, item in enumerate(target.elts):
+                if any(map(variable.matches, ast.walk(item))):
+                    yield replace(want, node=value, part=index)
+        case ast.Subscript() if variable.matches(container(target)):
+            key = target.slice
+            if not isinstance(want.part, str) or not isinstance(key, ast.Constant) or key.value == want.part:
+                yield replace(want, node=value, part=None)
+        case _ if variable.matches(target):
+            yield replace(want, node=value)
+
+
+def _operands(node: ast.AST, part: _Part) -> list[ast.expr]:
+    """The expressions whose whole values go into `part` of the value of `node`."""
+    match node:
+        case ast.Subscript():
+            return [node.value]
+        case ast.Tuple() if isinstance(part, int) and -len(node.elts) <= part < len(node.elts):
+            return [node.elts[part]]
+        case ast.Dict():
+            pairs = zip(node.keys, node.values, strict=True)
+            return [value for key, value in pairs if _may_be(key, part)]
+        case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+            return [node.elt]
+        case ast.Call():
+            return [] if callee(node) in _NOT_VALUES | NUMPY["shape_only"] else operands_of_call(node)
+        case ast.JoinedStr() | ast.Lambda():
+            return []
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+
+
+def _may_be(key: ast.expr | None, part: _Part) -> bool:
+    return part is None or not isinstance(key, ast.Constant) or key.value == part
 
 
 def _filled_by(call: ast.Call) -> Iterator[ast.expr]:

@@ -94,7 +94,9 @@ class Syntax:
         found = []
         for code in filter(is_user, (method.__code__ for method in methods)):
             function = self.file(code.co_filename).function(code)
-            for node in within(function) if function else ():
+            if function is None:
+                continue
+            for node in within(function):
                 if isinstance(node, ast.stmt) and attribute in attributes_stored(node):
                     blank = isinstance(getattr(node, "value", None), ast.Constant)
                     found.append((blank, code.co_name != "__init__", UserCall(code, span_of(node))))
@@ -215,7 +217,7 @@ def flag_set_by(statement: ast.AST) -> ast.expr | None:
         case ast.Assign(targets=[ast.Attribute(attr="requires_grad")]):
             return statement.value
         case ast.Expr(value=ast.Call() as setter) if callee(setter) == "requires_grad_":
-            return next(iter([*setter.args, *(keyword.value for keyword in setter.keywords)]), ast.Constant(True))
+            return next(iter(arguments(setter)), ast.Constant(True))
     return None
 
 
@@ -225,6 +227,16 @@ def callee(node: ast.AST | None) -> str:
         case ast.Attribute(attr=name) | ast.Name(id=name):
             return name
     return ""
+
+
+def arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def operands_of_call(call: ast.Call) -> list[ast.expr]:
+    """Its arguments, after what a method is called on."""
+    receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
+    return [*receiver, *arguments(call)]
 
 
 def container(node: ast.expr) -> ast.expr:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gradlint.observe.code.frames import CallSite, variables
 from gradlint.observe.code.slicing import Slicer, is_legacy_constructor
-from gradlint.observe.code.syntax import Syntax, reads
+from gradlint.observe.code.syntax import Syntax, operands_of_call, reads
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
 from gradlint.observe.values import Inputs, TracedValue, Upstream, join
@@ -157,8 +157,7 @@ class Escapes:
                 value = getattr(self.syntax.statement(site.calls[0]), "value", None)
                 return [value] if value else []
             case ast.Call():
-                receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
-                return [*receiver, *node.args, *(keyword.value for keyword in node.keywords)]
+                return operands_of_call(node)
         return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
