@@ -73,6 +73,11 @@ LOOPS = {
     "Fabric().no_backward_sync": fabric(after="with helper.no_backward_sync(net): pass"),
     "Fabric().print": fabric(after="helper.print(model)"),
     "Fabric().save": fabric(after="helper.save('saved', {'model': net})"),
+    "AveragedModel": loop(
+        "from torch.optim.swa_utils import AveragedModel, update_bn\naverage = AveragedModel(model)",
+        "(loss + average(x)).backward()",
+        "average.update_parameters(model); update_bn(batches, model)",
+    ),
     "GradScaler().scale": loop(
         "scaler = torch.amp.GradScaler('cpu')",
         "scaler.scale(loss).backward()",
