@@ -20,7 +20,7 @@ def is_clean_exit(error: BaseException) -> bool:
 
 
 def cause_of(error: BaseException) -> BaseException:
-    """Hydra and `mp.spawn` catch an exception, show it, and call `sys.exit(1)` from the handler."""
+    """`error`, or the exception whose handler called `sys.exit(1)`, as those of Hydra and `mp.spawn` do."""
     cause = error.__context__
     if isinstance(error, SystemExit) and isinstance(cause, Exception) and type(cause).__module__ != "argparse":
         return cause
@@ -59,7 +59,7 @@ def show(error: BaseException) -> None:
 
 
 def hide_our_frames(error: BaseException) -> None:
-    """From its traceback, and from those of its causes. GRADLINT_DEBUG keeps them, for a bug report."""
+    """Take gradlint's frames out of its traceback and those of its causes, unless GRADLINT_DEBUG is set."""
     errors = [] if os.environ.get("GRADLINT_DEBUG") else [error]
     for each in errors:
         entries, entry = [], each.__traceback__

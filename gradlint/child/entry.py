@@ -43,7 +43,7 @@ def run_main(job_file: str, startup_folder: str) -> None:
 
 
 def join(job_file: str) -> None:
-    """In a process that the script started: a spawned rank, a DataLoader worker, or any other Python."""
+    """Set up a process that the script started: a spawned rank, a DataLoader worker, or any other Python."""
     if any("multiprocessing.resource_tracker" in argument for argument in sys.orig_argv):
         warnings.filterwarnings("ignore", "resource_tracker")  # it takes a run that was cut short for a leak
         return
@@ -85,7 +85,7 @@ def _prepare(job_file: str, main: bool) -> Watcher:
 
 
 def _watch_targets(watcher: Watcher, module: ModuleType) -> None:
-    """multiprocessing catches what `run` raises, so that it never comes to `sys.excepthook`."""
+    """Report what a process's `run` raises, which multiprocessing keeps from `sys.excepthook`."""
     real_bootstrap = module.BaseProcess._bootstrap
 
     def bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:

@@ -29,7 +29,7 @@ def environment(session: Session) -> dict[str, str]:
 
 
 def switch_off(session: Session, patches: Patches) -> None:
-    """For what a script says in its own code, which outranks the environment."""
+    """Overrule what a script tells a tracker in its own code, which outranks the environment."""
 
     def wandb(module: ModuleType) -> None:
         if init := getattr(module, "init", None):

@@ -236,7 +236,7 @@ class Watcher:
                         self._report(reason)
 
     def _die(self) -> None:
-        """gradlint is gone, so nobody else will end the script."""
+        """End the script and its children, since gradlint is gone and will not."""
         processes.end_own_children()
         if self._main:
             from gradlint.child import write_guard

@@ -51,7 +51,7 @@ class Tree:
     # Places
 
     def span(self, node: cst.CSTNode) -> tuple[int, int]:
-        """Without the node's own parentheses."""
+        """Where the node starts and ends, without its own parentheses."""
         at = self._positions[node]
         return self._offset(at.start.line, at.start.column), self._offset(at.end.line, at.end.column)
 

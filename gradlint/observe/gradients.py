@@ -11,7 +11,7 @@ from gradlint.observe import torch_private
 
 
 def checksum(trainable: torch.Tensor) -> torch.Tensor | None:
-    """Changes with the values, however they are written. It stays on the device until it is compared."""
+    """A number that changes with the values. It stays on the device until it is compared."""
     part = torch_private.local_part(trainable).detach()
     return None if part.is_meta else part.sum()
 

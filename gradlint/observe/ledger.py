@@ -202,7 +202,7 @@ class Ledger:
                 self.reached[cut] = self.reached.get(cut, 0) | sources & wanted
 
     def _within_reach(self, live: int) -> list[tuple[TrainableEntry, Tensor]]:
-        """Reading a `.grad` while another thread clears it corrupts torch's memory, so threads keep to their own."""
+        """The trainables whose `.grad` this thread may read: torch's memory is corrupted if another clears it."""
         alone = len(self._runs) == 1 and threading.current_thread() is threading.main_thread()
         return self.alive() if alone else [pair for pair in self.alive() if pair[0].bit & live]
 
@@ -367,7 +367,7 @@ class Ledger:
         return unfrozen, present
 
     def _measure_unexplained(self, gradients: list[tuple[TrainableEntry, Tensor]]) -> int:
-        """No pass that we saw left these. Returns the zeros that zero_grad left; the others were set by hand."""
+        """Of gradients that no pass of ours made, those that zero_grad left. The others count as set by hand."""
         zeros = 0
         for (trainable, _), norm in zip(gradients, measure([grad for _, grad in gradients]), strict=True):
             if norm == 0:

@@ -25,11 +25,7 @@ from gradlint.observe.values import (
     next_serial,
 )
 from gradlint.record import facts
-from gradlint.record.cut_kinds import (
-    NEW_TENSORS,
-    OUT_OF_TORCH,
-    CutKind,
-)
+from gradlint.record.cut_kinds import NEW_TENSORS, OUT_OF_TORCH, CutKind
 
 _SAME_VALUE = OUT_OF_TORCH | {CutKind.DETACH}
 _DRAWS = facts.TORCH["draws"] | {"sample()"}

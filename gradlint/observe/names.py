@@ -46,9 +46,8 @@ class _Place:
 
 @dataclass
 class _NameSearch:
-    found: dict[TrainableEntry, list[tuple[_Place, bool]]] = field(
-        default_factory=dict
-    )  # and whether it is registered there
+    # The places of each trainable, and whether it is registered there.
+    found: dict[TrainableEntry, list[tuple[_Place, bool]]] = field(default_factory=dict)
     computed: list[tuple[_Place, TracedValue]] = field(default_factory=list)
     seen: set[int] = field(default_factory=set)
     budget: int = MOST_OBJECTS
@@ -291,7 +290,7 @@ def _is_trainable(tensor: Tensor) -> bool:
 
 
 def _is(thing: object, kinds: Any) -> bool:
-    """Unlike `isinstance`, it does not wake a proxy by asking for its `__class__`."""
+    """`isinstance`, without waking a proxy by asking for its `__class__`."""
     return issubclass(type(thing), kinds)
 
 

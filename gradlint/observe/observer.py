@@ -51,11 +51,8 @@ class Observer:
     ) -> None:
         self.allow, self.rescue = tuple(allow), rescue
         self._on_progress, self._before_backward, self._follow_fork = on_progress, before_backward, follow_fork
-        self.ledger, self.sites, self.syntax = (
-            Ledger(),
-            CallSites(is_user, torch_private.OPERATION_FILES),
-            Syntax(locate),
-        )
+        self.ledger, self.syntax = Ledger(), Syntax(locate)
+        self.sites = CallSites(is_user, torch_private.OPERATION_FILES)
         self.lineage = Lineage(self.ledger, self.sites)
         self.lineage.keep_nodes = before_backward is not None
         self.tracer = Tracer(self.lineage, self.syntax)
@@ -126,7 +123,7 @@ class Observer:
             return judge(case, error, self._failure, self.steps.refusal, tuple(self._faults))
 
     def explain(self, error: BaseException) -> None:
-        """To be called before `stop` where the observation comes after it: names are gone with their tensors."""
+        """Look for names in the frames of `error`. Call it before `stop`, after which the tensors are not known."""
         self.safely(self.namer.search, [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
 
     # What the patches call.

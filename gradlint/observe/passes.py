@@ -13,9 +13,7 @@ from gradlint.observe.entries import PassEntry, TrainableEntry
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
 from gradlint.observe.values import WITH_DATA, Inputs, TracedValue, after_cut
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.finding import Location
 
 _BACKWARD = Operation("backward")

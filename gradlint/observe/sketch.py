@@ -36,7 +36,7 @@ class GraphRecorder:
                 self._problem = f"{type(error).__name__}: {error}"
 
     def sketch(self, names: Mapping[int, str]) -> dict[str, Any]:
-        """`names` holds the final name of each trainable, by its id."""
+        """The graphs as plain data. `names` holds the final name of each trainable, by its id."""
         recorded = list(self._graphs.items())
         graphs = [graph for key, graph in recorded if key[0] == "backward"] or [graph for _, graph in recorded]
         # A cut knows its sources by the names that they had then.

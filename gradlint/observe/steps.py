@@ -32,9 +32,8 @@ class _OpenStep:
 class Steps:
     def __init__(self, observer: Observer) -> None:
         self.observer, self.ledger, self.sites = observer, observer.ledger, observer.sites
-        self.refusal: tuple[CallSite, list[TracedValue]] | None = (
-            None  # an optimizer that raised, and the non-leaves it was given
-        )
+        # Where an optimizer raised, and the tensors with a graph that it was given.
+        self.refusal: tuple[CallSite, list[TracedValue]] | None = None
 
     def built(self, optimizer: Optimizer) -> None:
         with self.ledger.lock:
@@ -116,7 +115,7 @@ class Steps:
             self.observer.tell_progress()
 
     def recover(self) -> None:
-        """A step that raised never came to its second hook."""
+        """Leave the steps that raised, and so never came to their second hook."""
         while thread.steps and not any(frame is thread.steps[-1].frame for frame in stack()):
             self._leave()
 

@@ -12,11 +12,7 @@ from gradlint.observe.entries import TrainableEntry
 from gradlint.observe.ledger import shape_of
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.values import WITH_CONSTANTS, CutSite, Inputs, TracedValue, Upstream, join, next_serial, union
-from gradlint.record.cut_kinds import (
-    NEW_TENSORS,
-    OUT_OF_TORCH,
-    CutKind,
-)
+from gradlint.record.cut_kinds import NEW_TENSORS, OUT_OF_TORCH, CutKind
 
 LOW_VERSIONS = 4  # below this, versions are kept apart, since autograd's message names the one that it expected
 _ABSORBED = NEW_TENSORS | OUT_OF_TORCH | {CutKind.DETACH, CutKind.NO_GRAD}

@@ -102,7 +102,7 @@ class ModelSpec:
 
     @classmethod
     def parse(cls, target: str, inputs: Sequence[str] = (), arguments: Sequence[str] = ()) -> ModelSpec:
-        """Raises SpecError."""
+        """The model that the command line describes. Raises SpecError."""
         match = _TARGET.fullmatch(target)
         if not match or not all(part.isidentifier() for part in match["name"].split(".")):
             raise SpecError(f"{target!r} does not name a model: write FILE.py:NAME, such as models.py:Net")

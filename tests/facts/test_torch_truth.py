@@ -3,10 +3,12 @@
 import contextlib
 import inspect
 import pkgutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from facts import survey
 from facts.support import IS_CURRENT, last_name
@@ -33,8 +35,10 @@ def each(*groups):
 
 
 def each_path(*groups):
+    """Runs a test for each dotted name in the groups that needs no process group."""
     TESTED.update(groups)
-    return pytest.mark.parametrize("path", sorted(path for group in groups for path in TORCH[group]))
+    paths = (path for group in groups for path in TORCH[group] if "distributed" not in path.lower())
+    return pytest.mark.parametrize("path", sorted(paths))
 
 
 def resolve(path):
@@ -378,27 +382,15 @@ def test_shapes(name):
         assert getattr(leaf(), name)().shape == getattr(torch, name)(leaf()).shape == ()
 
 
-@pytest.fixture
-def process_group():
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
+def test_collectives():
+    subprocess.run([sys.executable, Path(__file__).with_name("with_process_group.py")], check=True, timeout=120)
 
 
-@each_path("gathers")
-def test_gathers_bring_values_without_history(path, process_group):
-    if (gather := resolve(path)) is None:
-        pytest.skip("not in this release")
-    x, out = leaf(), torch.zeros(2, 2)
-    takes_a_list = path.endswith("all_gather")
-    with torch.set_grad_enabled(takes_a_list):  # on gloo, the others refuse to run with gradients on
-        gather([out] if takes_a_list else out, x)
-    assert torch.equal(out, x)
-    assert not out.requires_grad
+TESTED |= {"gathers", "no_effect"}
 
 
 @each_path("differentiable")
-def test_what_passes_gradient_on_in_spite_of_its_name(path, process_group):
+def test_what_passes_gradient_on_in_spite_of_its_name(path):
     x, function = leaf(), resolve(path)
     if path.startswith("torch.cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
@@ -406,21 +398,14 @@ def test_what_passes_gradient_on_in_spite_of_its_name(path, process_group):
         function = getattr(function, "FloatTensor", function)
         place = "cuda" if function.is_cuda else "cpu"
         result = function(torch.tensor([[0, 1]], device=place), x[0].to(place, function.dtype)).to_dense()
-    elif path.endswith("collectives.*"):
-        result = function.all_to_all_single_autograd(x, None, None, dist.group.WORLD)
-    elif "distributed" in path:
-        result = function.all_reduce(x)
     else:
-        result = (
-            function(x[None, None], 1) if path.endswith("unfold") else function(x[None] if "convert" in path else [x])
-        )
+        arguments = {"unfold": (x[None, None], 1), "default_collate": ([x],), "default_convert": (x,)}
+        result = function(*arguments[last_name(path)])
     assert gradient(result, x).any()
 
 
 @each_path("wrappers")
-def test_wrappers_train_the_parameters_of_what_they_wrap(path, process_group):
-    if "shard" in path.lower():
-        pytest.skip("shards need several processes or a GPU")
+def test_wrappers_train_the_parameters_of_what_they_wrap(path):
     model = nn.Linear(2, 2)
     options = {"compile": {"disable": True}, "trace": {"example_inputs": leaf()}}.get(last_name(path), {})
     resolve(path)(model, **options)(leaf()).sum().backward()
@@ -432,17 +417,13 @@ def test_false_when_eager(path):
     assert resolve(path)() is False
 
 
-def test_calls_without_effect_leave_the_graph_as_it_was(process_group, tmp_path):
+def test_a_saved_tensor_keeps_its_graph_and_a_loaded_one_has_none(tmp_path):
+    assert {"torch.save", "torch.load"} <= TORCH["no_effect"]
     x = leaf()
     hidden = x * 2
     torch.save(hidden, tmp_path / "hidden.pt")
     assert torch.load(tmp_path / "hidden.pt").grad_fn is None
-    assert dist.all_reduce(hidden.detach()) is dist.broadcast(hidden.detach(), 0) is None
-    assert {"torch.save", "torch.load", "torch.distributed.all_reduce"} <= TORCH["no_effect"]
     assert gradient(hidden, x).tolist() == [[2, 2], [2, 2]]
-
-
-TESTED.add("no_effect")
 
 
 @each("losses")

@@ -45,7 +45,7 @@ class Emulation:
         self.current = 0  # as `torch.cuda.set_device` left it
 
     def rescue(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> bool:
-        """For a call that has just failed. If it asked for CUDA, emulation starts, and the call is worth repeating.
+        """Whether a call that has just failed is worth repeating: it asked for CUDA, and emulation starts now.
 
         The observer's mode is off the stack while it handles a call, so this one ends up beneath it.
         """
@@ -65,7 +65,7 @@ class Emulation:
 
     @contextmanager
     def in_backward(self) -> Iterator[None]:
-        """Modes are off there, but hooks, custom Functions and recomputed checkpoints ask for CUDA as forward does."""
+        """Emulate during backward, where modes are off: hooks, Functions and checkpoints ask for CUDA there too."""
         started = self.used and self.start()
         try:
             yield

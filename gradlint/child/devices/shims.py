@@ -175,7 +175,7 @@ def _except_for_torch(real: Callable[..., object], emulated: Callable[..., objec
 
 
 def _building(real: type, build: Callable[..., object]) -> type:
-    """Still a class, since annotations such as `torch.cuda.Event | None` are evaluated."""
+    """A class whose call is `build`. A function would not do: `torch.cuda.Event | None` is evaluated."""
     return patching.subclass(real, "torch.cuda", __new__=lambda cls, *args, **kwargs: build(*args, **kwargs))
 
 
@@ -242,7 +242,7 @@ def _loading(emulation: Emulation, patches: Patches) -> None:
 
 
 def _default_device(emulation: Emulation, patches: Patches, module: ModuleType) -> None:
-    """`with torch.device("cuda")` is a mode that sits beneath the emulation's, and would name CUDA after it."""
+    """Emulate `with torch.device("cuda")`, whose mode sits beneath ours and would name CUDA after it."""
     real, real_enter = module.DeviceContext.__torch_function__, module.DeviceContext.__enter__
 
     def enter(context: Any) -> Any:

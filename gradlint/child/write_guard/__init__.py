@@ -36,7 +36,7 @@ _undo: list[tuple[dict[str, Any], str, Any]] = []
 
 
 def install(folder: str, projects: Sequence[str]) -> None:
-    """For the rest of the process. A cache folder that holds one of `projects` is guarded like any other."""
+    """Guard files for the rest of the process. A cache folder is exempt, unless it holds one of `projects`."""
     global _calls
     from gradlint.child.write_guard import libraries
     from gradlint.child.write_guard.calls import Calls

@@ -134,7 +134,7 @@ def _route_database(calls: Calls, name: str, uri: bool) -> Any:
 
 
 def _copy_log(database: str, copy: str) -> None:
-    """Rows that were committed lately may only be in the write-ahead log."""
+    """Copy the write-ahead log too, since the latest rows may be nowhere else."""
     if database != copy and os.path.exists(f"{database}-wal"):
         shutil.copyfile(f"{database}-wal", f"{copy}-wal")
 

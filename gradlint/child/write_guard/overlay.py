@@ -26,7 +26,7 @@ def fail(code: int) -> NoReturn:
 
 
 def mode_of(place: str | None) -> int:
-    """0 where there is nothing."""
+    """The mode of what is at `place`, or 0 where there is nothing."""
     try:
         return 0 if place is None else posix.lstat(place).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -69,7 +69,7 @@ class Overlay:
         return path or "/", crossed
 
     def place_of(self, path: str) -> str | None:
-        """None for what the script has deleted."""
+        """Where the content of `path` is, or None if the script has deleted it."""
         links = self.journal.links
         for part in lineage(path):
             if part in links:

@@ -123,7 +123,7 @@ class CallSites:
         return "user" if not generated and self.is_user(filename) else "library"
 
     def here(self, ours: int = 0) -> CallSite:
-        """`ours` is how many frames above the caller's are known to be gradlint's, and need not be looked at."""
+        """Where the user's code is now. `ours` frames above the caller's are known to be gradlint's, and skipped."""
         owners = self._owners
         key = []
         frame: FrameType | None = sys._getframe(2 + ours) if ours else sys._getframe(1)
@@ -153,7 +153,7 @@ class CallSites:
         return self._calls.setdefault((id(code), span), UserCall(code, span))
 
     def user_frames(self) -> list[FrameType]:
-        """Innermost first."""
+        """The user's frames in this thread, innermost first."""
         return [frame for frame in stack() if self.owner(frame.f_code) == "user"]
 
     def main_frames(self) -> list[FrameType]:

@@ -28,7 +28,7 @@ _Part = int | str | None  # the item of a tuple, or the key of a dict, that is w
 
 
 def is_legacy_constructor(node: ast.AST | None) -> bool:
-    """`torch.FloatTensor(...)` and its kin, whose results no mode or patch can see."""
+    """Whether it is `torch.FloatTensor(...)` or its kin, whose results no mode or patch can see."""
     return isinstance(node, ast.Call) and callee(node).endswith("Tensor") and callee(node) != "Tensor"
 
 
@@ -91,7 +91,7 @@ class Slicer:
         return [site for site, depth in here if not depth], [(site, depth) for site, depth in here if depth]
 
     def _returns(self, want: _Want, inside: list[tuple[CallSite, int]]) -> Iterator[_Want]:
-        """Into the functions that this call ran when something escaped."""
+        """What is returned by the functions that this call ran when something escaped."""
         for site, depth in inside:
             call = site.calls[depth - 1]
             scope, file = self.syntax.scope(call), self.syntax.file(call.filename)
@@ -142,7 +142,7 @@ class Slicer:
             scope = want.file.scope(scope)
 
     def _arguments(self, want: _Want, function: Function, parameters: list[str], name: str) -> Iterator[_Want]:
-        """Out to the call that is running `function`."""
+        """What the call that is running `function` gave for its parameter `name`."""
         for inner, outer in zip(self.entry.calls, self.entry.calls[1:], strict=False):
             call = self.syntax.node(outer)
             if self.syntax.scope(inner) is not function or not isinstance(call, ast.Call):

@@ -18,9 +18,7 @@ from gradlint.observe.code.syntax import Syntax, operands_of_call, reads
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
 from gradlint.observe.values import Inputs, TracedValue, Upstream, join
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 
 REMEMBERED_FLOATS = 64
 _CONVERSIONS = {

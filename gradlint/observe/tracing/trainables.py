@@ -17,9 +17,7 @@ from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Operation
 from gradlint.observe.values import Inputs, next_serial
 from gradlint.observe.writes import Writes
-from gradlint.record.cut_kinds import (
-    CutKind,
-)
+from gradlint.record.cut_kinds import CutKind
 
 
 class Trainables:
@@ -149,7 +147,7 @@ class Trainables:
             trainable.attached_at, trainable.replaces = (site, next_serial()), trainable.replaces | former
 
     def swapping(self, first: Tensor, second: Tensor) -> tuple[TrainableEntry | None, TrainableEntry | None]:
-        """`swap_tensors` refuses a tensor that has a weak reference."""
+        """Drop our weak references to both, which `swap_tensors` would refuse, and return their entries."""
         self.lineage.forget_aliases_of(first, second)
         return self.ledger.release(first), self.ledger.release(second)
 
