@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradlint.commands.probe_request import ProbeRequest
-from gradlint.diagnose.merge import combine, merge
+from gradlint.diagnose.merge import merge
+from gradlint.diagnose.ranks import combine
 from gradlint.launch.launcher import Outcome
 from gradlint.launch.ranks import Ranks
 from gradlint.launch.session import Crash, Job, ProcessResult

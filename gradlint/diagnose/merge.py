@@ -1,20 +1,22 @@
-"""One list of findings from both engines, and one observation from several ranks."""
+"""One list of findings from both engines.
+
+The same rules judged both records, so one cause mostly has one place. The rest is where a run saw more than the
+analyzer could, or less.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gradlint.record.finding import Finding, Location, Parameter, Related, Severity, Status, is_allowed
-from gradlint.record.names import reworded, subject
+from gradlint.record.catalog import rules
+from gradlint.record.finding import Finding, Harm, Location, Related, is_allowed
 from gradlint.record.observation import Observation
 
-# A trainable that works on one rank works; a fault of any other kind on one rank is a fault.
-_PRECEDENCE: tuple[Status, ...] = (
-    *("non-finite", "stale", "not-updated", "trains"),
-    *("zero-gradient", "no-gradient", "unused", "frozen"),
-)
-_LEAVES_TORCH = ("GRD301", "GRD302", "GRD303")
+# Harms that may be one cause, seen from two sides.
+_ON_THE_WAY: frozenset[Harm] = frozenset({"starved", "dead-term", "weakened", "dropped", "overwritten"})
+_NOT_UPDATED: frozenset[Harm] = frozenset({"unapplied", "unstepped"})
+_FAMILIES = (_ON_THE_WAY, _NOT_UPDATED, frozenset({"stale"}))
 
 
 def merge(
@@ -29,67 +31,70 @@ def merge(
             findings[index] = _joined(guess, findings[index])
         elif not _is_disproved(guess, observation, allow) and (_ran(guess, observation) or not only_what_ran):
             kept.append(guess)
-    lines = {old.location: new.location for old, new in zip(observation.findings, findings, strict=True)}
-    parameters = tuple(
-        replace(row, blamed=row.blamed and lines.get(row.blamed, row.blamed)) for row in observation.parameters
+    moved = {old.location: new.location for old, new in zip(observation.findings, findings, strict=True)}
+    rows = tuple(
+        replace(row, blamed=row.blamed and moved.get(row.blamed, row.blamed)) for row in observation.parameters
     )
-    # A loss without a graph that lineage could not trace: the analyzer follows floats and arrays further.
-    bridged = observation.lost_graph and any(f.rule in _LEAVES_TORCH and _ran(f, observation) for f in kept)
-    explained = observation.crash_explained or bridged
-    return replace(observation, findings=(*findings, *kept), parameters=parameters, crash_explained=explained)
+    explained = observation.crash_explained or any(_explains_lost_graph(guess, observation) for guess in kept)
+    return replace(observation, findings=(*findings, *kept), parameters=rows, crash_explained=explained)
 
 
-def _overlap(first: Location, second: Location) -> bool:
-    same_file = (first.path, first.cell) == (second.path, second.cell)
-    return same_file and first.line <= second.end_line and second.line <= first.end_line
+def _explains_lost_graph(guess: Finding, observation: Observation) -> bool:
+    """The analyzer follows floats and arrays further than the observer does."""
+    return observation.lost_graph and "leaves-torch" in guess.hints and _ran(guess, observation)
 
 
 def _touches(location: Location, places: Iterable[Location]) -> bool:
-    return any(_overlap(location, place) for place in places)
+    in_file = (place for place in places if (place.path, place.cell) == (location.path, location.cell))
+    return any(location.line <= place.end_line and place.line <= location.end_line for place in in_file)
 
 
-def _story(finding: Finding) -> list[Location]:
-    return [related.location for related in finding.related]
-
-
-def _family(finding: Finding) -> str:
-    """Rules that may name one cause from two sides."""
-    return {"1": "cut", "3": "cut", "2": "stale", "4": "update"}.get(finding.rule[3], finding.rule)
+def _mentions(finding: Finding, location: Location) -> bool:
+    return _touches(location, (related.location for related in finding.related))
 
 
 def _same_cause(guess: Finding, findings: list[Finding], observation: Observation) -> int | None:
-    if guess.rule == "GRD001":
+    if guess.harm is None:
         return None
-    cut_here = {
-        name for seen in observation.sightings if _touches(guess.location, seen.places) for name in seen.sources
-    }
-    made_here = {one.name for one in observation.trainables if _touches(guess.location, one.places[:1])}
+    family = next((each for each in _FAMILIES if guess.harm in each), frozenset())
+    names = _names_at(guess, observation)
     tests = (
-        lambda seen: _overlap(guess.location, seen.location),
-        lambda seen: (
-            _family(seen) == _family(guess)
-            and (_touches(guess.location, _story(seen)) or _touches(seen.location, _story(guess)))
-        ),
-        lambda seen: seen.rule == "GRD501" and _family(guess) == "cut" and cut_here & set(seen.victims),
-        lambda seen: _family(seen) == _family(guess) == "update" and made_here & set(seen.victims),
+        lambda seen: _touches(guess.location, [seen.location]),
+        lambda seen: seen.harm in family and (_mentions(seen, guess.location) or _mentions(guess, seen.location)),
+        lambda seen: seen.harm in (["unused"] if family is _ON_THE_WAY else family) and names & set(seen.victims),
     )
     return next((index for test in tests for index, seen in enumerate(findings) if test(seen)), None)
 
 
+def _names_at(guess: Finding, observation: Observation) -> set[str]:
+    """The run's names for the trainables that are cut, or made, where the analyzer points."""
+    if guess.harm in _NOT_UPDATED:
+        return {one.name for one in observation.trainables if _touches(guess.location, one.places[:1])}
+    return {name for seen in observation.sightings if _touches(guess.location, seen.places) for name in seen.sources}
+
+
 def _joined(guess: Finding, seen: Finding) -> Finding:
-    # A cut or a new layer that the run only notes has a reason to be meant, and a second sighting does not undo it.
-    doubted = seen.severity == "note" and (_family(seen) == "cut" or seen.rule == "GRD403")
-    # That a whole network gets gradients and no update does not settle the analyzer's doubt whether it should train.
-    doubted |= guess.severity == "note" and "presumed" in seen.hints
-    severity: Severity = "error" if "error" in (guess.severity, seen.severity) and not doubted else "note"
-    if seen.rule == "GRD501" and guess.rule != seen.rule:  # the run has the victims, and the analyzer the cause
-        return replace(guess, severity=severity, evidence="both", victims=seen.victims, observed=seen.observed)
-    agree = _overlap(guess.location, seen.location)
-    related = seen.related
-    if not agree and not _touches(guess.location, _story(seen)):
-        related += (Related(guess.label or "part of the same cause", guess.location),)
-    hints = guess.hints if agree and guess.rule == seen.rule else seen.hints
-    return replace(seen, severity=severity, evidence="both", related=related, hints=hints)
+    doubt = _doubt(guess, seen)
+    both = replace(seen, evidence="both", severity="note" if doubt else "error", doubt=doubt)
+    if seen.harm == "unused":  # the run has the victims, and the analyzer the cause
+        return replace(
+            guess, evidence="both", severity=both.severity, doubt=doubt, victims=seen.victims, observed=seen.observed
+        )
+    if _touches(guess.location, [seen.location]):
+        return replace(both, hints=guess.hints) if guess.rule == seen.rule else both
+    if _mentions(seen, guess.location):
+        return both
+    return replace(both, related=(*seen.related, Related(guess.label or "part of the same cause", guess.location)))
+
+
+def _doubt(guess: Finding, seen: Finding) -> str:
+    """Why the joint finding is only a note, or nothing if it is an error."""
+    if seen.severity == "error":
+        # That a whole network gets gradients and no update does not settle whether it should train.
+        return guess.doubt if "presumed" in seen.hints else ""
+    # The analyzer's error is a proof that the run lacks only where the run has no cause, or no cause but an omission.
+    overruled = guess.severity == "error" and (seen.harm == "unused" or "omitted" in seen.hints)
+    return "" if overruled else seen.doubt
 
 
 def _ran(guess: Finding, observation: Observation) -> bool:
@@ -98,72 +103,29 @@ def _ran(guess: Finding, observation: Observation) -> bool:
 
 
 def _is_disproved(guess: Finding, observation: Observation, allow: Sequence[str]) -> bool:
-    """The run went through the line, could have seen the harm, and saw none."""
-    if guess.rule == "GRD001" or not observation.backward_passes or not _ran(guess, observation):
+    """Whether the run went through the line, could have seen the harm, and saw none."""
+    if guess.harm in (None, "dropped") or not observation.backward_passes or not _ran(guess, observation):
         return False
-    if "no-effect" in guess.hints or ("other-device" in guess.hints and observation.device == "cpu"):
-        return False
-    trained = any(one.optimized for one in observation.trainables)
-    if _family(guess) == "update":
-        if (
-            guess.rule == "GRD404"
-            and guess.severity == "error"
-            and not observation.complete
-            and not observation.findings
-        ):
-            return False  # the optimizer may be built again later, from an iterator that is used up by then
-        # Of a trainable that has not been used yet, the run knows nothing. The others it has judged itself.
-        waiting = {row.name for row in observation.parameters if row.status in ("unused", "no-gradient")}
-        made = {one.name for one in observation.trainables if _touches(guess.location, one.places)}
-        return (trained or bool(observation.findings)) and all(is_allowed(name, allow) for name in made & waiting)
-    if _family(guess) == "stale":
-        return trained and observation.steps > 2
-    if guess.rule == "GRD310":
-        return False  # that a term is missing cannot always be seen in a run
+    if guess.harm in _NOT_UPDATED:
+        return _is_updated_after_all(guess, observation, allow)
+    if guess.harm == "stale":
+        return observation.steps > 2 and any(one.optimized for one in observation.trainables)
+    if not rules()[guess.rule].blames_a_cut:
+        return guess.harm == "overwritten"  # that a term is missing cannot always be seen in a run
     sightings = [seen for seen in observation.sightings if _touches(guess.location, seen.places)]
-    lost = [seen for seen in sightings if not seen.reached_loss]
-    if lost == sightings and (guess.rule in _LEAVES_TORCH or not observation.complete):
-        # Lineage may have lost it outside torch, or it joins the loss only later in the run.
-        return all(is_allowed(name, allow) for seen in lost for name in seen.sources)
-    return True
+    if any(seen.reached_loss for seen in sightings) or (observation.complete and "leaves-torch" not in guess.hints):
+        return True
+    # The observer may have lost it outside torch, or it joins the loss only later in the run.
+    return all(is_allowed(name, allow) for seen in sightings for name in seen.sources)
 
 
-def combine(observations: Sequence[Observation]) -> Observation:
-    """What several ranks of one job saw, as if one process had seen it all."""
-    rows: dict[str, Parameter] = {}
-    for row in (row for seen in observations for row in seen.parameters):
-        known = rows.setdefault(row.name, row)
-        if _PRECEDENCE.index(row.status) < _PRECEDENCE.index(known.status):
-            rows[row.name] = row
-    findings: dict[tuple[str, Location], Finding] = {}
-    for seen in observations:
-        # A rank may lack data for an expert, or hold an empty shard, so the others have a say on what got nothing.
-        starved = {row.name for row in seen.parameters if row.status in _PRECEDENCE[4:7]}
-        for finding in seen.findings:
-            victims = tuple(name for name in finding.victims if name not in starved or rows[name].status != "trains")
-            if finding.victims and not victims and finding.severity == "note":
-                continue
-            first = findings.setdefault((finding.rule, finding.location), replace(finding, victims=()))
-            first = finding if finding.severity == "error" and first.severity == "note" else first
-            every = tuple(dict.fromkeys(first.victims + (victims or finding.victims)))
-            findings[finding.rule, finding.location] = replace(first, victims=every)
-    for key, finding in findings.items():
-        if finding.rule in ("GRD501", "GRD503") and finding.severity == "note":
-            who = subject(list(finding.victims), list(rows))
-            findings[key] = replace(finding, message=reworded(finding.message, who))
-    return Observation(
-        tuple(findings.values()),
-        tuple(rows.values()),
-        tuple(dict.fromkeys(cut for seen in observations for cut in seen.cuts)),
-        max(seen.steps for seen in observations),
-        max(seen.backward_passes for seen in observations),
-        any(seen.crash_explained for seen in observations),
-        tuple(dict.fromkeys(notice for seen in observations for notice in seen.notices)),
-        observations[0].device,
-        tuple(dict.fromkeys(one for seen in observations for one in seen.trainables)),
-        tuple(dict.fromkeys(one for seen in observations for one in seen.sightings)),
-        tuple(dict.fromkeys(place for seen in observations for place in seen.ran)),
-        all(seen.complete for seen in observations),
-        any(seen.lost_graph for seen in observations),
-        tuple(dict.fromkeys(one for seen in observations for one in seen.skipped)),
-    )
+def _is_updated_after_all(guess: Finding, observation: Observation, allow: Sequence[str]) -> bool:
+    if "other-device" in guess.hints and observation.device == "cpu":
+        return False
+    if "omitted" in guess.hints and guess.severity == "error" and not (observation.complete or observation.findings):
+        return False  # the optimizer may be built again later, from an iterator that is used up by then
+    # Of a trainable that has not been used yet, the run knows nothing. The others it has judged itself.
+    waiting = {row.name for row in observation.parameters if row.status in ("unused", "no-gradient")}
+    made = {one.name for one in observation.trainables if _touches(guess.location, one.places)}
+    judged = observation.findings or any(one.optimized for one in observation.trainables)
+    return bool(judged) and all(is_allowed(name, allow) for name in made & waiting)

@@ -22,10 +22,11 @@ from gradlint.observe.operations import Args, Kwargs, Operation
 from gradlint.observe.passes import Backward, CutEdge, EngineCall, Passes, RunningPass
 from gradlint.observe.patches import MODE, observers, thread
 from gradlint.observe.patching import Patches
+from gradlint.observe.recording.crashes import FailedPass, crash_evidence
+from gradlint.observe.recording.observation import observation
+from gradlint.observe.recording.run import ObservedRun
 from gradlint.observe.steps import Steps
 from gradlint.observe.tracer import Tracer
-from gradlint.observe.verdicts import judge
-from gradlint.observe.verdicts.case import Case, Failure
 from gradlint.record.observation import Observation, Progress
 
 __all__ = ["Backward", "Observer"]
@@ -58,7 +59,7 @@ class Observer:
         self.tracer = Tracer(self.lineage, self.syntax)
         self.steps, self._passes = Steps(self), Passes(self.lineage)
         self.namer = Names(self.lineage, self.syntax)
-        self._failure: Failure | None = None
+        self._failure: FailedPass | None = None
         self._faults: list[str] = []
         self._traces = True
         self._final_names: dict[int, str] | None = None
@@ -119,8 +120,9 @@ class Observer:
                 if error is not None:
                     self.namer.search([frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
                 self.namer.note_values()
-            case = Case(self.tracer, self.syntax, self.namer, self.allow, complete)
-            return judge(case, error, self._failure, self.steps.refusal, tuple(self._faults))
+            run = ObservedRun(self.tracer, self.syntax, self.namer, finished=complete, causes_known=not self._faults)
+            crash = crash_evidence(run, error, self._failure, self.steps.refusal)
+            return observation(run, crash, self.allow, tuple(self._faults))
 
     def explain(self, error: BaseException) -> None:
         """Look for names in the frames of `error`. Call it before `stop`, after which the tensors are not known."""
@@ -226,7 +228,7 @@ class Observer:
         except Exception as error:
             if running is not None:
                 faulty = self.safely(self._passes.overwritten, running.request) or {}
-                self._failure = Failure(running.record, str(error), faulty)
+                self._failure = FailedPass(running.record, str(error), faulty)
             raise
         finally:
             thread.backward_depth -= 1

@@ -12,11 +12,6 @@ from typing import Any
 
 from gradlint.observe.code.frames import CallSite
 from gradlint.record.cut_kinds import (
-    NEW_TENSORS,
-    OUT_OF_TORCH,
-    REWRAPS,
-    RULES,
-    WRITES,
     CutKind,
 )
 
@@ -57,16 +52,6 @@ class CutSite:
     bypassed: bool = False  # a live path goes round it to a rounding, as it does round a quantizer's scale
     source_node: Any = None  # these two only while someone draws the graph
     entry_node: Any = None
-
-    @property
-    def rule(self) -> str:
-        return RULES[self.kind]
-
-    @property
-    def group(self) -> str:
-        groups = {"write": WRITES, "rewrap": REWRAPS, "tensor": NEW_TENSORS, "escape": OUT_OF_TORCH}
-        plain = self.kind.name.lower().replace("_", "-").replace("degenerate", "flat")
-        return next((name for name, kinds in groups.items() if self.kind in kinds), plain)
 
 
 @dataclass(eq=False)

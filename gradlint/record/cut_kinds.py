@@ -39,25 +39,3 @@ OUT_OF_TORCH = frozenset({CutKind.NUMBER, CutKind.ARRAY})
 NON_DIFFERENTIABLE = frozenset({CutKind.DISCRETE, CutKind.FLAT, CutKind.SAMPLE})
 # What people write when they mean to stop gradient.
 EXPLICIT = frozenset({CutKind.DETACH, CutKind.STATE_READ, CutKind.NO_GRAD, CutKind.FUNCTION})
-
-RULES = {
-    CutKind.DATA_WRITE: "GRD101",
-    CutKind.VECTOR_WRITE: "GRD102",
-    CutKind.STATE_WRITE: "GRD103",
-    CutKind.NEW_PARAMETER: "GRD104",
-    CutKind.DEEP_COPY: "GRD104",
-    CutKind.VARIABLE: "GRD104",
-    CutKind.NEW_TENSOR: "GRD301",
-    CutKind.NUMBER: "GRD302",
-    CutKind.ARRAY: "GRD303",
-    CutKind.DETACH: "GRD304",
-    CutKind.STATE_READ: "GRD304",
-    CutKind.NO_GRAD: "GRD305",
-    CutKind.FUNCTION: "GRD305",
-    CutKind.DISCRETE: "GRD306",
-    CutKind.FLAT: "GRD306",
-    CutKind.SAMPLE: "GRD306",
-    CutKind.DEGENERATE: "GRD503",
-    CutKind.GRADIENT: "GRD307",
-    CutKind.CHECKPOINT: "GRD308",
-}

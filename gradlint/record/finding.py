@@ -14,14 +14,30 @@ Stopped = Literal["steps", "finished", "timeout", "interrupted", "crash"]
 
 OUT_OF_FUEL = "out-of-fuel"
 
+# What is wrong with the victims, whichever rule names the cause.
+Harm = Literal[
+    "starved",
+    "dead-term",
+    "weakened",
+    "stale",
+    "dropped",
+    "overwritten",
+    "unapplied",
+    "unstepped",
+    "frozen",
+    "unused",
+    "zero",
+]
+
 # What an engine knows beyond the finding itself, for the fixer and the merge. Never printed.
 Hint = Literal[
-    "all-tensors",  # GRD301: the argument is one flat list or tuple, and every item is a tensor
-    "all-modules",  # GRD402: every item of the container is a module
-    "all-parameters",  # GRD402: every item of the container is an nn.Parameter
-    "other-device",  # GRD401: harmless where the move does nothing, so a CPU run cannot disprove it
-    "no-effect",  # GRD103: the statement does nothing whatever its values, so no run can disprove it
-    "presumed",  # GRD404, from a run: a separate network, with no sign either way that it is meant to train
+    "all-tensors",  # what is rewrapped is one flat list or tuple, and every item is a tensor
+    "all-modules",  # every item of the unregistered container is a module
+    "all-parameters",  # every item of it is an nn.Parameter
+    "other-device",  # harmless where the move does nothing, so a CPU run cannot disprove it
+    "leaves-torch",  # the value goes through Python or NumPy, where the observer may lose it
+    "omitted",  # the victims were not given to an optimizer that is built here
+    "presumed",  # they are a separate network, with no sign either way that it is meant to train
 ]
 
 
@@ -69,6 +85,8 @@ class Finding:
     fingerprint: str = ""  # set when the report is finished, like the next two
     scope: str = ""  # the enclosing classes and functions, such as "Net.forward"
     statement: str = ""  # the statement at `location`, on one line and without comments
+    harm: Harm | None = None
+    doubt: str = ""  # why it is only a note
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,11 @@ MOST_NAMED = 2
 
 @dataclass(frozen=True)
 class Subject:
+    """Some trainables as the subject of a sentence."""
+
     text: str
     plural: bool
+    parts: tuple[str, ...] = ()  # the names and globs, without quotes and all of them
 
     def __str__(self) -> str:
         return self.text
@@ -31,6 +34,14 @@ class Subject:
     @property
     def starves(self) -> str:
         return f"{self} never {self.verb('receives', 'receive')} a gradient"
+
+    @property
+    def it_was(self) -> str:
+        return self.verb("it was", "they were")
+
+    @property
+    def never_updated(self) -> str:
+        return f"{self} {self.be} never updated"
 
     @property
     def be(self) -> str:
@@ -56,12 +67,7 @@ def subject(names: list[str], everything: list[str]) -> Subject:
     if len(quoted) > MOST_NAMED + 1:
         quoted[MOST_NAMED:] = [f"{len(quoted) - MOST_NAMED} more"]
     text = quoted[0] if len(quoted) == 1 else f"{', '.join(quoted[:-1])} and {quoted[-1]}"
-    return Subject(text, len(quoted) > 1)
-
-
-def reworded(message: str, who: Subject) -> str:
-    """`message` with `who` in the place of the first trainables that it names."""
-    return re.sub(r"`[^`]+`((, | and )(`[^`]+`|\d+ more))*", lambda _: who.text, message, count=1)
+    return Subject(text, len(quoted) > 1, tuple(parts))
 
 
 def _prefixes(name: str) -> list[str]:
@@ -72,7 +78,7 @@ def _glob(names: list[str]) -> str:
     if len(names) == 1:
         return names[0]
     prefix = [prefix for prefix in _prefixes(names[0]) if all(name.startswith(prefix) for name in names)][-1]
-    return f"{prefix}*" + "]" * prefix.endswith("[")
+    return f"{prefix}*]" if prefix.endswith("[") else f"{prefix.removesuffix('*.')}*"
 
 
 def short_place(location: Location) -> str:

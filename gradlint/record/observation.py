@@ -30,7 +30,6 @@ class Sighting:
     """A line at which the run saw values of trainables lose their history."""
 
     places: tuple[Location, ...]  # the user's calls, innermost first
-    rule: str
     sources: tuple[str, ...]
     reached_loss: bool
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Literal, NamedTuple
 
-from gradlint.record.cut_kinds import RULES, CutKind
+from gradlint.record.cut_kinds import CutKind
 from gradlint.record.facts import TORCH
 from gradlint.static.python.values import (
     ClassValue,
@@ -203,10 +203,6 @@ class CutEvent:
     hints: frozenset[str] = frozenset()
     guards: tuple[GuardTest, ...] = ()  # outermost first, across calls
     forced: bool = False  # its result is a loss on which requires_grad is set
-
-    @property
-    def rule(self) -> str:
-        return "GRD309" if self.forced else RULES[self.kind]
 
     @property
     def proven(self) -> bool:

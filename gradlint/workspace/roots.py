@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from gradlint.record.finding import Finding, Location
+from gradlint.diagnose import diagnose
+from gradlint.diagnose.case import Case, Diagnosis
+from gradlint.record.catalog import UNREADABLE
+from gradlint.record.finding import Finding, Location, Skipped
+from gradlint.record.masks import union
 from gradlint.source import ir
 from gradlint.source.project import LoweredFile, Project
 from gradlint.source.text import Unreadable
-from gradlint.static.checks import diagnose
-from gradlint.static.checks.diagnosis import Diagnosis
-from gradlint.static.checks.evidence import Evidence, union
 from gradlint.static.entries import EntryPoint, entries
-from gradlint.static.python.values import Instance, Site
+from gradlint.static.python.values import Instance
+from gradlint.static.recording import record_of
+from gradlint.static.recording.run import TracedRun, at
+from gradlint.static.trace import Trace
 from gradlint.static.values import TrainableState
 from gradlint.workspace.results import Claim, Result
 
@@ -28,13 +32,15 @@ def analyse_root(project: Project, path: str) -> Result:
     else:
         analysis.run(file)
     digests = {each: project.digest(each) for each in sorted(project.read)}
-    return Result(tuple(analysis.claims), frozenset(analysis.cleared), digests, dict(project.asked))
+    skipped = tuple(dict.fromkeys(analysis.skipped))
+    return Result(tuple(analysis.claims), frozenset(analysis.cleared), digests, dict(project.asked), skipped)
 
 
 @dataclass
 class _Analysis:
     project: Project
     claims: list[Claim] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
     cleared: set[str] = field(default_factory=set)
     trained: set[ir.Function] = field(default_factory=set)  # what a script ran, with nothing unseen
 
@@ -48,56 +54,58 @@ class _Analysis:
 
     def _entry(self, entry: EntryPoint) -> None:
         if not entry.trains:
-            quick = Evidence(entry.trace(self.project, thorough=False))
-            if not quick.backwards and not diagnose(quick):
+            run, case = self._diagnosed(entry, thorough=False)
+            if run.trace.complete and not run.backwards and not case.diagnoses:
+                self.skipped += (each for each in case.skipped if each.excused)  # its gaps are by design
                 return
-        evidence = Evidence(entry.trace(self.project, thorough=True))
-        trace, found = evidence.trace, diagnose(evidence)
-        self.claims += (Claim(each.finding(trace), _doubts(evidence, each)) for each in found)
-        if trace.whole_program and evidence.backwards:
-            self._clear(evidence, found)
-            if trace.complete and not trace.escaped and not evidence.held & evidence.unseen_models:
+        run, case = self._diagnosed(entry, thorough=True)
+        trace = run.trace
+        self.claims += (Claim(each.finding, _doubts(trace, each)) for each in case.diagnoses)
+        self.skipped += case.skipped
+        if trace.whole_program and run.backwards:
+            self._clear(run, union(each.victims for each in case.diagnoses))
+            if trace.complete and not trace.escaped and not run.held & run.unseen_models:
                 self.trained |= trace.executed
 
-    def _clear(self, evidence: Evidence, found: list[Diagnosis]) -> None:
+    def _diagnosed(self, entry: EntryPoint, *, thorough: bool) -> tuple[TracedRun, Case]:
+        run = TracedRun(entry.trace(self.project, thorough=thorough))
+        return run, diagnose(record_of(run))
+
+    def _clear(self, run: TracedRun, victims: int) -> None:
         """A script that trains knows more than the analysis of one class or function can."""
-        trace = evidence.trace
-        victims = union(each.victims for each in found)
-        meant = evidence.held | victims | trace.escaped | evidence.unseen_models
-        if evidence.sees_all_optimizers and trace.optimizers:
-            matter = {_key(cut.site) for cut in trace.cuts if cut.trainables & meant}
-            self.cleared |= {_key(cut.site) for cut in trace.cuts} - matter
-        fine = evidence.fed & evidence.held | evidence.where(
-            lambda trainable: trainable.updated or not trainable.requires_grad
-        )
+        trace = run.trace
+        meant = run.held | victims | trace.escaped | run.unseen_models
+        if run.sees_all_optimizers and trace.optimizers:
+            matter = {cut.site for cut in trace.cuts if cut.trainables & meant}
+            self.cleared |= {_key(at(site)) for site in {cut.site for cut in trace.cuts} - matter}
+        fine = run.fed & run.held | run.where(lambda each: each.updated or not each.requires_grad)
         self.cleared |= {key for trainable in trace.members(fine & ~victims) for key in accumulate(_makers(trainable))}
 
 
-def _key(site: Site) -> str:
+def _key(location: Location) -> str:
     """By its end, which is the same for a statement with and without the `no_grad` before it."""
-    return f"{site.file.path}:{site.end}"
+    return f"{location.path}:{location.cell}:{location.end_line}:{location.end_column}"
 
 
 def _makers(trainable: TrainableState, subject: Instance | None = None) -> Iterator[str]:
     """Where it is made, and where each object around it is. One class may serve several models."""
     part: TrainableState | Instance | None = trainable
     while part is not None and part is not subject and part.site is not None:
-        yield f"<{_key(part.site)}"
+        yield f"<{_key(at(part.site))}"
         part = part.owner and part.owner[0]
 
 
-def _doubts(evidence: Evidence, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:
-    if evidence.trace.whole_program:
+def _doubts(trace: Trace, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:
+    """The sets of places that, once scripts have cleared all of one, disprove a finding that was made without any."""
+    if trace.whole_program:
         return ()
-    made = {
-        "".join(_makers(trainable, evidence.trace.subject)) for trainable in evidence.trace.members(diagnosis.victims)
-    } - {""}
-    here = (_key(diagnosis.site),)
-    return (here, tuple(sorted(made))) if made and diagnosis.about_victims else (here,)
+    made = {"".join(_makers(trainable, trace.subject)) for trainable in trace.members(diagnosis.victims)} - {""}
+    here = (_key(diagnosis.finding.location),)
+    return (here, tuple(sorted(made))) if made and diagnosis.finding.harm in ("starved", "unapplied") else (here,)
 
 
 def _gave_up(entry: EntryPoint, error: Exception) -> Finding:
     source = entry.file.source
-    at = Location(source.path, 1, 1, 1, 1) if entry.node is None else source.locate(entry.node.start, entry.node.end)
+    place = Location(source.path, 1, 1, 1, 1) if entry.node is None else source.locate(entry.node.start, entry.node.end)
     message = f"this code is not checked, through a fault in gradlint: {type(error).__name__}: {error}"
-    return Finding("GRD001", "note", "static", message, "report this, with the code if you can", at)
+    return Finding(UNREADABLE, "note", "static", message, "report this, with the code if you can", place)

@@ -111,5 +111,5 @@ def test_any_text_is_parsed_or_refused_in_words(text):
 
 
 def test_parsing_needs_no_torch():
-    code = "import sys, gradlint.model_spec; sys.exit('torch' in sys.modules)"
+    code = "import sys, gradlint.trial.model_spec; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 from observer.support import line_of, observe, write
 
-from gradlint.diagnose.merge import combine, merge
+from gradlint.diagnose.merge import merge
+from gradlint.diagnose.ranks import combine
 from gradlint.record.codec import from_json, to_json
 from gradlint.record.finding import Finding, Location, Related
 from gradlint.record.observation import Observation
@@ -23,6 +24,8 @@ def loss():
 fit([*body.parameters(), *head.parameters(), scale], loss)  # trained
 """
 
+HINTS = {"GRD302": ["leaves-torch"], "GRD404": ["omitted"]}
+
 
 class Script:
     def __init__(self, folder, code):
@@ -34,7 +37,10 @@ class Script:
         return Location(str(self.path), line, 1, line, 2)
 
     def guess(self, rule, mark, severity="error", **more):
-        return Finding(rule, severity, "static", "guessed", "", self.at(mark), **more)
+        more = {"harm": "unapplied" if rule.startswith("GRD4") else "starved"} | more
+        more.setdefault("hints", frozenset(HINTS.get(rule, [])))
+        doubt = "it may be meant" if severity == "note" else ""
+        return Finding(rule, severity, "static", "guessed", "", self.at(mark), doubt=doubt, **more)
 
     def merged(self, *guesses, **options):
         return [
@@ -164,6 +170,6 @@ fit(net.parameters(), loss)
 
 
 def test_a_statement_that_can_have_no_effect_is_not_disproved(cut):
-    guess = cut.guess("GRD103", "target", hints=frozenset({"no-effect"}))
+    guess = cut.guess("GRD103", "target", harm="dropped")
     assert cut.merged(guess) == [*cut.merged(), ("GRD103", "error", "static", guess.location.line)]
-    assert cut.merged(replace(guess, hints=frozenset())) == cut.merged()
+    assert cut.merged(replace(guess, harm="starved")) == cut.merged()

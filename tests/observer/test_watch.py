@@ -57,7 +57,7 @@ def test_the_report_names_the_victim_and_the_line(device):
         train(model)
     [finding] = run.report.findings
     assert (finding.rule, finding.severity, finding.location.line) == ("GRD304", "error", CUT_LINE)
-    assert finding.message == "`model.body.*` never receives a gradient: .detach() cuts the way to the loss"
+    assert finding.message == "`model.body.*` never receives a gradient: .detach() drops the history"
     assert finding.observed == "no gradient in 3 of 3 steps"
     assert statuses(run) == {
         "model.body.weight": "no-gradient",

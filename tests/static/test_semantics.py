@@ -225,6 +225,5 @@ def test_a_cut_has_the_tests_that_it_depends_on(trace):
     assert guards == {("not self.freeze_stem",), ("self.frozen_body",)}
 
 
-@pytest.mark.xfail(strict=True, reason="the name of a switch does not lower an error yet")
 def test_a_switch_that_says_it_freezes_lowers_an_error_to_a_note(found):
     assert found(SWITCHED) == [("GRD304", "note"), ("GRD305", "note")]

@@ -1,0 +1,117 @@
+"""Why a cut may be meant, although it starves a trainable."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gradlint.diagnose.excuses import lowers, spares, withholds
+from gradlint.record.cut_kinds import EXPLICIT, INTO_WEIGHTS, CutKind
+from gradlint.record.cuts import Cut, CutPath, Pass, Term, Use
+from gradlint.record.masks import union
+from gradlint.record.record import Record
+from gradlint.record.trainables import TrainableKind
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """A cut that lies on the way to the loss of a backward pass, or to one term of that loss."""
+
+    path: CutPath
+    backward: Pass
+    term: Term
+
+    @classmethod
+    def loss(cls, path: CutPath, backward: Pass) -> Blocked:
+        return cls(path, backward, Term(backward.location, backward.live, backward.paths, whole=True))
+
+    @property
+    def cut(self) -> Cut:
+        return self.path.cut
+
+
+def is_explicit(blocked: Blocked) -> bool:
+    """Whether the author knew that it cuts."""
+    return blocked.cut.kind in EXPLICIT
+
+
+def starves_alone(record: Record, victims: int, blocked: Blocked) -> bool:
+    """Whether an explicit cut leaves the victims with nothing, while their optimizer trains something else."""
+    holder = record.holder(victims)
+    idles = holder is not None and not holder.holds & record.updated
+    return is_explicit(blocked) and not victims & record.fed and not idles
+
+
+@withholds("the sample trains it through `log_prob`")
+def scored_sample(record: Record, victims: int, blocked: Blocked) -> bool:
+    return blocked.cut.use is Use.SCORED
+
+
+@withholds("the values go into a model that is then used without gradient, as a moving average is")
+def fills_a_target(record: Record, victims: int, blocked: Blocked) -> bool:
+    write = blocked.cut
+    if not write.written:
+        return False
+    later = (path.cut for path in blocked.term.paths if path.cut.order > write.order)
+    return any(cut.kind in EXPLICIT and cut.sources & write.written for cut in later)
+
+
+@withholds("the copy may have an optimizer of its own")
+def copy_may_train(record: Record, victims: int, blocked: Blocked) -> bool:
+    may_train = not record.optimizers_known or blocked.cut.written & (record.escaped | record.held)
+    return blocked.cut.kind is CutKind.DEEP_COPY and bool(blocked.cut.written and may_train)
+
+
+@spares("it is a copy of something that trains, as a target network is")
+def target_network(record: Record, victims: int, blocked: Blocked) -> int:
+    if not is_explicit(blocked):
+        return 0
+    return union(cut.written for cut in record.cuts if cut.sources & record.updated) & ~record.fed
+
+
+@withholds("with no optimizer in sight, it is more likely frozen on purpose")
+def frozen_in_a_model_file(record: Record, victims: int, blocked: Blocked) -> bool:
+    """A parameter that the user made by hand is another matter: it has no pretrained values to keep."""
+    if blocked.backward.certain:
+        return False
+    if is_explicit(blocked):
+        return not blocked.backward.live or _stops_layers(record, blocked.cut) or _are_pretrained(record, victims)
+    return blocked.cut.kind in (CutKind.DISCRETE, CutKind.FLAT)
+
+
+@lowers("a caller may load a checkpoint into it, and keep it fixed")
+def may_be_loaded(record: Record, victims: int, blocked: Blocked) -> bool:
+    return blocked.cut.kind is CutKind.NO_GRAD and not record.whole_program and _stops_layers(record, blocked.cut)
+
+
+@lowers("it looks pretrained, and may be meant to stay fixed")
+def pretrained(record: Record, victims: int, blocked: Blocked) -> bool:
+    return is_explicit(blocked) and _are_pretrained(record, victims)
+
+
+@lowers("it is in eval mode, and may be meant to stay fixed")
+def cut_off_in_eval_mode(record: Record, victims: int, blocked: Blocked) -> bool:
+    return starves_alone(record, victims, blocked) and record.all(lambda each: each.in_eval_mode, victims)
+
+
+@lowers("a library makes this cut, perhaps on purpose")
+def cut_by_a_library(record: Record, victims: int, blocked: Blocked) -> bool:
+    return blocked.cut.in_library and blocked.cut.kind is not CutKind.CHECKPOINT
+
+
+@withholds("the code applies the chain rule across the cut by itself")
+def chain_rule_by_hand(record: Record, victims: int, blocked: Blocked) -> bool:
+    cut = blocked.cut
+    return cut.kind in INTO_WEIGHTS and bool(victims & record.grad_set_by_code or cut.written & record.grad_read)
+
+
+def _stops_layers(record: Record, cut: Cut) -> bool:
+    stopped = union(other.sources for other in record.cuts if other.cause == cut.cause)
+    return not record.all(lambda each: each.kind in (TrainableKind.PARAMETER, TrainableKind.UNKNOWN), stopped)
+
+
+def _are_pretrained(record: Record, victims: int) -> bool:
+    return record.all(lambda each: each.pretrained or each.kind is TrainableKind.MODEL, victims)
+
+
+# These say that a cut is harmless in itself, so that another on the way is the likelier culprit.
+HARMLESS = (scored_sample, fills_a_target, copy_may_train)

@@ -1,0 +1,75 @@
+"""Why an old tensor, a non-leaf, a dropped result, a freeze or a zero gradient may be meant."""
+
+from __future__ import annotations
+
+from gradlint.diagnose.excuses import lowers, spares, withholds
+from gradlint.record.events import Dropped, Keeper, NonLeaf, Reuse
+from gradlint.record.record import Record
+from gradlint.record.trainables import Freeze
+
+
+@withholds("it is a snapshot, and no backward pass goes through it")
+def snapshot(record: Record, victims: int, reuse: Reuse) -> bool:
+    return reuse.snapshot and reuse.pass_at is None
+
+
+@withholds("the model is given to code that was not followed, which may reset it")
+def may_be_reset(record: Record, victims: int, reuse: Reuse) -> bool:
+    return reuse.keeper is Keeper.ATTRIBUTE and bool(victims & record.escaped)
+
+
+@spares("it is frozen or set by the code, or may be")
+def may_never_step(record: Record, victims: int, reuse: Reuse) -> int:
+    """With no training loop in sight, that the source changes at all is only assumed."""
+    return 0 if record.updated else record.maybe_frozen | record.escaped | record.set_by_code
+
+
+@lowers("it is a single number outside the loss, and may be only for a log")
+def number_for_a_log(record: Record, victims: int, reuse: Reuse) -> bool:
+    return reuse.scalar and reuse.pass_at is None
+
+
+@withholds("the code replaces it, resets it, or differentiates by it")
+def temporary(record: Record, victims: int, non_leaf: NonLeaf) -> bool:
+    return non_leaf.temporary
+
+
+@withholds("it is in eval mode while the rest trains")
+def dropped_in_eval_mode(record: Record, victims: int, dropped: Dropped) -> bool:
+    return any(each.in_eval_mode for each in record.each(victims))
+
+
+@withholds("a line that has not had its turn could unfreeze it")
+def unfrozen_later(record: Record, victims: int, freeze: Freeze) -> bool:
+    return freeze.may_be_undone or freeze.location is None
+
+
+@lowers("a line that has not had its turn could unfreeze it")
+def perhaps_unfrozen_later(record: Record, victims: int, freeze: Freeze) -> bool:
+    return freeze.may_be_undone or freeze.location is None
+
+
+@lowers("it is in eval mode, and may be meant to stay fixed")
+def perhaps_fixed(record: Record, victims: int, _: object) -> bool:
+    return record.all(lambda each: each.in_eval_mode, victims)
+
+
+@lowers("the run was stopped, and a later part of it may train them")
+def stopped_early(record: Record, victims: int, _: object) -> bool:
+    return not record.finished
+
+
+@lowers("other parts of the model do train, and this one may be spare or waiting for its turn")
+def may_be_spare(record: Record, victims: int, _: object) -> bool:
+    reached = record.fed & record.meant or any(one.live & record.meant for one in record.passes)
+    return bool(reached) or not record.first(victims).used
+
+
+@lowers("no cause was found, and it may wake later in the run")
+def may_wake_later(record: Record, victims: int, _: object) -> bool:
+    return True
+
+
+@withholds("a bias before a normalisation, or of attention's keys, has no effect")
+def idle_bias(record: Record, victims: int, _: object) -> bool:
+    return record.all(lambda each: each.is_bias, victims)

@@ -1,0 +1,69 @@
+"""One observation from several ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
+
+from gradlint.record.finding import Finding, Location, Parameter, Status
+from gradlint.record.names import subject
+from gradlint.record.observation import Observation
+
+T = TypeVar("T")
+
+_GOT_NOTHING: tuple[Status, ...] = ("zero-gradient", "no-gradient", "unused")
+# A trainable that works on one rank works; a fault of any other kind on one rank is a fault.
+_PRECEDENCE: tuple[Status, ...] = ("non-finite", "stale", "not-updated", "trains", *_GOT_NOTHING, "frozen")
+
+
+def combine(observations: Sequence[Observation]) -> Observation:
+    """What several ranks of one job saw, as if one process had seen it all."""
+    rows: dict[str, Parameter] = {}
+    for row in chain.from_iterable(seen.parameters for seen in observations):
+        rows[row.name] = min(rows.get(row.name, row), row, key=lambda each: _PRECEDENCE.index(each.status))
+    return Observation(
+        findings=_findings(observations, rows),
+        parameters=tuple(rows.values()),
+        cuts=_once(seen.cuts for seen in observations),
+        steps=max(seen.steps for seen in observations),
+        backward_passes=max(seen.backward_passes for seen in observations),
+        crash_explained=any(seen.crash_explained for seen in observations),
+        notices=_once(seen.notices for seen in observations),
+        device=observations[0].device,
+        trainables=_once(seen.trainables for seen in observations),
+        sightings=_once(seen.sightings for seen in observations),
+        ran=_once(seen.ran for seen in observations),
+        complete=all(seen.complete for seen in observations),
+        lost_graph=any(seen.lost_graph for seen in observations),
+        skipped=_once(seen.skipped for seen in observations),
+    )
+
+
+def _once(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(groups)))
+
+
+def _findings(observations: Sequence[Observation], rows: dict[str, Parameter]) -> tuple[Finding, ...]:
+    found: dict[tuple[str, Location], list[Finding]] = {}
+    for seen in observations:
+        # A rank may lack data for an expert, or hold an empty shard, so the others have a say on what got nothing.
+        well = {row.name for row in seen.parameters if row.status in _GOT_NOTHING and rows[row.name].status == "trains"}
+        for finding in seen.findings:
+            victims = [name for name in finding.victims if name not in well]
+            if victims or not finding.victims or finding.severity == "error":
+                narrowed = _about(finding, victims or list(finding.victims), rows)
+                found.setdefault((finding.rule, finding.location), []).append(narrowed)
+    return tuple(_joined(group, rows) for group in found.values())
+
+
+def _joined(group: list[Finding], rows: dict[str, Parameter]) -> Finding:
+    worst = min(group, key=lambda finding: finding.severity != "error")
+    return _about(worst, list(_once(finding.victims for finding in group)), rows)
+
+
+def _about(finding: Finding, victims: list[str], rows: dict[str, Parameter]) -> Finding:
+    """The finding with other victims, in its message too."""
+    old, new = (subject(names, list(rows)).text for names in (list(finding.victims), victims))
+    return replace(finding, victims=tuple(victims), message=finding.message.replace(old, new, 1))

@@ -1,0 +1,52 @@
+"""A tensor with a graph outlives the step in which it was computed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.diagnose.case import Case, Diagnosis, Remark, Verdict
+from gradlint.diagnose.excuses import events
+from gradlint.diagnose.rules import Turn, rule
+from gradlint.record.events import Keeper, Reuse
+
+EXCUSES = (events.snapshot, events.may_be_reset, events.may_never_step, events.number_for_a_log)
+
+
+@rule(Turn.CRASH)
+def old_graph_is_gone(case: Case) -> Iterator[Diagnosis]:
+    for reuse in case.record.reuses:
+        if reuse.fails:
+            yield _report(case.without_excuse("stale", reuse.sources, reuse.location), reuse)
+
+
+@rule(Turn.STALE)
+def used_late(case: Case) -> Iterator[Diagnosis]:
+    for reuse in case.record.reuses:
+        if verdict := case.weigh("stale", case.open(reuse.sources), reuse.location, EXCUSES, reuse):
+            yield _report(verdict, reuse)
+
+
+def _report(verdict: Verdict, reuse: Reuse) -> Diagnosis:
+    what = f"`{reuse.name}`" if reuse.name else "a tensor"
+    related: list[Remark] = [
+        ("computed here", reuse.computed_at),
+        ("used again here", reuse.used_at),
+        verdict.case.origin(verdict.victims),
+        ("this backward pass fails" if reuse.fails else "this backward pass goes through the old graph", reuse.pass_at),
+    ]
+    if reuse.carried:
+        outcome = f"later losses lead back to old values of {verdict.who}"
+        if reuse.fails:
+            outcome = "backward runs into the freed graph of an earlier step"
+        message = f"{what} is carried into the next step with its graph, so {outcome}"
+        return verdict.report("GRD203", message, "kept here with its graph", related, observed=reuse.observed)
+    outcome = "the second backward pass finds its graph freed" if reuse.fails else "never sees an update"
+    when = "once, in __init__" if reuse.keeper is Keeper.INIT else "once"
+    message, help = f"{what} is computed from {verdict.who} {when}, and {outcome}", ""
+    if reuse.cancels:
+        message = f"{what} still has a graph, so its gradient cancels that of {verdict.who}, with which it is compared"
+        help = "make the snapshot with `.detach().clone()`"
+    code = "GRD202" if reuse.keeper is Keeper.VARIABLE else "GRD201"
+    return verdict.report(
+        code, message, "computed only once", related, observed=reuse.observed, help=help, status="stale"
+    )

@@ -1,0 +1,81 @@
+"""Cuts inside a term that is still alive. Most are meant, so each kind needs evidence of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.diagnose.blame import by_cause, likeliest, report_cut
+from gradlint.diagnose.case import Case, Diagnosis
+from gradlint.diagnose.excuses import cuts, hints, unseen
+from gradlint.diagnose.excuses.cuts import Blocked
+from gradlint.diagnose.rules import Turn, rule
+from gradlint.record.cut_kinds import CutKind
+from gradlint.record.cuts import Age, Use
+from gradlint.record.masks import union
+from gradlint.record.record import Record
+
+EXCUSES = (
+    cuts.chain_rule_by_hand,
+    unseen.given_to_unseen_code,
+    unseen.may_be_frozen,
+    cuts.cut_by_a_library,
+    hints.cut_by_option,
+    hints.cut_on_schedule,
+)
+_USES = {
+    Use.EQUATION: "the derivative goes straight into the loss",
+    Use.LATENT: "the loss uses the sample, and not its log_prob",
+}
+
+
+@rule(Turn.WEAKENED)
+def lost_path(case: Case) -> Iterator[Diagnosis]:
+    record = case.record
+    for group in _last_cuts(case):
+        blocked = group[-1]
+        victims = case.open(union(each.path.sources & each.backward.intended for each in group))
+        shown = _sign_of_harm(record, victims, group)
+        if shown and (verdict := case.weigh("weakened", victims, blocked.cut.location, EXCUSES, blocked)):
+            who = verdict.who
+            message = f"{who} {who.verb('misses', 'miss')} part of {who.verb('its', 'their')} gradient"
+            if blocked.cut.second_order:
+                message = f"{who} {who.verb('gets', 'get')} no gradient through the inner update"
+            yield report_cut(verdict, blocked, message, observed=shown)
+
+
+def _sign_of_harm(record: Record, victims: int, group: list[Blocked]) -> str:
+    """What shows that the path was meant to carry gradient, in words; empty if nothing does."""
+    cut = group[-1].cut
+    if cut.second_order and cut.written and cut.kind is not CutKind.DEEP_COPY and victims & record.updated:
+        return "the update was made with create_graph=True"
+    if any(each.path.age is not Age.THIS_STEP for each in group if each.cut is cut):
+        return ""
+    if cut.before_every_pass and cut.had_graph and cut.written & record.filled and not cut.blends:
+        return "the weights are written anew for every pass"
+    return _USES.get(cut.use, "") if cut.use else ""
+
+
+@rule(Turn.WEAKENED)
+def only_penalised(case: Case) -> Iterator[Diagnosis]:
+    """It is cut off from the data, and reached only by a term that is made of trainables alone."""
+    record = case.record
+    terms = [term for one in record.passes if one.accumulates for term in one.terms]
+    with_data = [term for term in terms if term.uses_data]
+    penalised = union(term.live for term in terms) & ~union(term.live for term in with_data) & record.meant
+    for group in _last_cuts(case) if penalised else []:
+        blocked = group[-1]
+        cut_off = union(path.sources for term in with_data for path in term.paths if path.cut is blocked.cut)
+        victims = case.open(penalised & cut_off & union(each.backward.intended for each in group))
+        excuses = (*EXCUSES, unseen.set_by_the_code)
+        if verdict := case.weigh("weakened", victims, blocked.cut.location, excuses, blocked):
+            message = f"{verdict.who} {verdict.who.verb('learns', 'learn')} from a penalty alone, never from the data"
+            yield report_cut(verdict, blocked, message, observed=case.in_every_step("only the penalty's gradient"))
+
+
+def _last_cuts(case: Case) -> Iterator[list[Blocked]]:
+    """The cuts that reach a backward pass with no other after them, and that are not blamed yet, by their cause."""
+    passes = [one for one in case.record.passes if one.certain and one.accumulates]
+    candidates = [Blocked.loss(path, one) for one in passes for path in one.paths if path.last]
+    for group in by_cause(likeliest(case, candidates)):
+        if group[0].cut.cause not in case.blamed():
+            yield [each for each in group if each.cut.kind is group[0].cut.kind]

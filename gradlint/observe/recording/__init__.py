@@ -1,0 +1,44 @@
+"""Writes the record of a watched run, from the observer's ledger and lineage and from the source that ran."""
+
+from __future__ import annotations
+
+from gradlint.observe.recording import dead_ends, dropped, reuses
+from gradlint.observe.recording.crashes import CrashEvidence
+from gradlint.observe.recording.cuts import Cuts
+from gradlint.observe.recording.optimizers import Optimizers
+from gradlint.observe.recording.passes import passes
+from gradlint.observe.recording.run import ObservedRun
+from gradlint.observe.recording.trainables import trainables
+from gradlint.record.record import Record
+
+
+def record_of(run: ObservedRun, cuts: Cuts, crash: CrashEvidence) -> Record:
+    ledger, optimizers = run.ledger, Optimizers(run)
+    meant = run.meant | crash.meant
+    starved = meant & ~run.fed & ~ledger.overwritten
+    return Record(
+        observed=True,
+        trainables=trainables(run, optimizers, run.unapplied | crash.unapplied),
+        cuts=list(cuts.values()),
+        passes=passes(run, cuts, crash),
+        optimizers=list(optimizers.values()),
+        steps=optimizers.steps(),
+        meant=meant,
+        fed=run.fed,
+        updated=run.updated,
+        unapplied=run.unapplied | crash.unapplied,
+        set_by_code=ledger.overwritten,
+        grad_set_by_code=ledger.assigned,
+        grad_read=ledger.read,
+        grad_used=ledger.gradient_used | ledger.hand_updated,
+        flattened=run.fed & ~ledger.nonzero & ~ledger.connected,
+        reuses=[*crash.reuses, *reuses.used_late(run)],
+        dropped=dropped.dropped(run, starved),
+        overwrites=crash.overwrites,
+        non_leaves=[*crash.non_leaves, *reuses.kept_non_leaves(run)],
+        shared_graphs=crash.shared_graphs,
+        dead_ends=dead_ends.dead_ends(run, starved),
+        finished=run.finished,
+        causes_known=run.causes_known,
+        step_count=run.step_count,
+    )

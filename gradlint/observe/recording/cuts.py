@@ -1,0 +1,135 @@
+"""The cuts of a run, each with the place to edit and the rest of its story."""
+
+from __future__ import annotations
+
+import ast
+import math
+from typing import NamedTuple
+
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.code.syntax import Function, callee
+from gradlint.observe.recording.run import ObservedRun
+from gradlint.observe.terms import terms_of
+from gradlint.observe.values import CutSite
+from gradlint.record.cut_kinds import EXPLICIT, INTO_WEIGHTS, WRITES, CutKind
+from gradlint.record.cuts import Cut, Use
+from gradlint.record.finding import Location
+
+_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
+_MOST_SITES = 8  # that are looked at for the statement before a write
+
+
+class _Region(NamedTuple):
+    first: Location  # expression in it, in the frame that opens it
+    opener: Location
+
+
+class Cuts(dict[CutSite, Cut]):
+    def __init__(self, run: ObservedRun) -> None:
+        self._run = run
+        for site in run.cuts:
+            self.__missing__(site)
+
+    def __missing__(self, site: CutSite) -> Cut:
+        run, region = self._run, _region_of(self._run, site)
+        statement = run.statement_at(site.site)
+        cut = self[site] = Cut(
+            site.kind,
+            site.operation,
+            _location(run, site),
+            cause=region.opener if region else statement.order[:3] if statement else site,
+            sources=site.sources,
+            order=len(self),
+            repeats=site.ticks > 1,
+            always=run.finished and site.ticks >= run.step_count,
+            in_library=site.foreign,
+            written=site.written,
+            computed=site.computed or site.kind not in INTO_WEIGHTS,
+            had_graph=site.had_graph,
+            second_order=site.second_order,
+            blends=site.blends,
+            before_every_pass=sum(site in one.root.last for one in run.backwards) > 1,
+            use=_use(run, site),
+        )
+        if site.kind in EXPLICIT:
+            cut.guards = run.guards(site.site)
+        if site.kind is CutKind.NO_GRAD:
+            cut.region_at = region.opener if region else run.at(site.region)
+        _tell_story(run, site, cut)
+        return cut
+
+
+def _tell_story(run: ObservedRun, site: CutSite, cut: Cut) -> None:
+    statement = run.statement_at(site.site)
+    cut.computed_at, cut.exit_at = run.at(_before(run, site)), run.at(site.exit)
+    if site.earlier is not None and run.statement_at(site.earlier.site) != statement:
+        cut.earlier_at = _location(run, site.earlier)
+    if site.forced_at is not None and site.kind is not CutKind.GRADIENT:
+        cut.forced_at = run.at(site.forced_at)
+        is_scalar = any(entry.site is site.forced_at and math.prod(entry.shape) == 1 for entry in run.trainables)
+        cut.forces_the_loss = is_scalar and run.statement_at(site.forced_at) == statement
+
+
+def _region_of(run: ObservedRun, cut: CutSite) -> _Region | None:
+    if cut.kind is not CutKind.NO_GRAD:
+        return None
+    for call in cut.site.calls:
+        node = run.syntax.node(call)
+        for above in run.syntax.file(call.filename).ancestors(node) if node else []:
+            if opener := next((each for each in _openers(above) if callee(each) in _SWITCHES), None):
+                return _Region(run.syntax.of_call(call), run.syntax.of_node(call.filename, opener))
+            if isinstance(above, Function):
+                break
+    return None
+
+
+def _openers(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.With):
+        return [item.context_expr for item in node.items]
+    return node.decorator_list if isinstance(node, Function) else []
+
+
+def _location(run: ObservedRun, cut: CutSite) -> Location | None:
+    if region := _region_of(run, cut):
+        return region.first
+    switch = run.statement(cut.region) if cut.kind is CutKind.NO_GRAD else None
+    if isinstance(switch, ast.Expr) and callee(switch.value) == "set_grad_enabled":
+        return run.statement_at(cut.region)
+    if cut.kind in WRITES:
+        return run.statement_at(cut.site)
+    if cut.exit is not None and run.statement_at(cut.exit) == run.statement_at(cut.site):
+        return run.at(cut.exit)
+    return run.at(cut.site)
+
+
+def _before(run: ObservedRun, cut: CutSite) -> CallSite | None:
+    """The last statement before the cut that still had a graph."""
+    here = run.statement_at(cut.site)
+    if cut.source is not None and run.statement_at(cut.source) != here:
+        return cut.source
+    if not cut.computed:
+        return None
+    earlier = [site for site in run.sites if site.live & cut.sources and site.order < cut.order]
+    earlier.sort(key=lambda site: -site.order)
+    return next((site for site in earlier[:_MOST_SITES] if run.statement_at(site) != here), None)
+
+
+def _use(run: ObservedRun, cut: CutSite) -> Use | None:
+    if cut.scored:
+        return Use.SCORED
+    if cut.deliberate:
+        return None
+    if cut.kind is CutKind.GRADIENT and cut.of_input and cut.added and not cut.forced_at:
+        return Use.EQUATION
+    return Use.LATENT if cut.kind is CutKind.SAMPLE and _is_latent(run, cut) else None
+
+
+def _is_latent(run: ObservedRun, cut: CutSite) -> bool:
+    """Whether the sample goes into a misfit, or into a decoder while its distribution is held to a prior."""
+    passes = [one for one in run.backwards if cut in one.root.last]
+    terms = [term for one in passes[-1:] for term in terms_of(one.root) if cut in term.last]
+    if any(term.loss_like for term in terms):
+        return True
+    sites = (site for site in run.sites if site.live & cut.sources and site.calls)
+    decoded = any(term.live & ~cut.sources for term in terms)
+    return decoded and any(callee(run.syntax.node(site.calls[0])) == "kl_divergence" for site in sites)

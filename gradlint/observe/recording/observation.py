@@ -1,0 +1,142 @@
+"""The diagnosis of a run, with the status of each trainable and all else that is reported beside the findings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradlint.diagnose import diagnose
+from gradlint.diagnose.case import Case, Diagnosis
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.entries import TrainableEntry
+from gradlint.observe.recording import record_of
+from gradlint.observe.recording.crashes import CrashEvidence
+from gradlint.observe.recording.cuts import Cuts
+from gradlint.observe.recording.run import ObservedRun, is_bare
+from gradlint.record.finding import ListedCut, Location, Parameter, Status
+from gradlint.record.masks import union
+from gradlint.record.observation import Observation, SeenTrainable, Sighting
+
+
+def observation(run: ObservedRun, crash: CrashEvidence, allow: Sequence[str], notices: tuple[str, ...]) -> Observation:
+    cuts = Cuts(run)
+    case = diagnose(record_of(run, cuts, crash), allow)
+    explained = any(each.finding.severity == "error" and each.victims & crash.concerns for each in case.diagnoses)
+    rows = _listed(run, union(each.victims for each in case.diagnoses))
+    if broken := union(entry.bit for entry in rows.values() if not entry.finite):
+        advice = "torch.autograd.detect_anomaly() finds the operation."
+        notices += (f"The latest gradient of {case.subject(broken)} is not finite. {advice}",)
+    return Observation(
+        findings=case.findings,
+        parameters=tuple(_row(run, case, name, entry, explained) for name, entry in rows.items()),
+        cuts=_unblamed_cuts(run, cuts, case),
+        steps=run.step_count,
+        backward_passes=run.ledger.backward_passes,
+        crash_explained=explained,
+        notices=notices,
+        device=next((entry.device for entry in rows.values() if entry.device not in ("cpu", "meta")), "cpu"),
+        trainables=tuple(_seen(run, name, entry) for name, entry in rows.items()),
+        sightings=_sightings(run, cuts, case),
+        ran=_ran(run),
+        complete=run.finished,
+        lost_graph=crash.without_graph is not None,
+        skipped=tuple(dict.fromkeys(case.skipped)),
+    )
+
+
+def _listed(run: ObservedRun, victims: int) -> dict[str, TrainableEntry]:
+    """The trainables that get a row. Of those that had one name in turn, it is the one that says most."""
+    bystanders = _bystanders(run)
+    listed = [entry for entry in run.trainables if entry.bit & victims or _is_listed(run, entry, bystanders)]
+    rows = {run.names.of(entry): entry for entry in listed}
+    for entry in sorted(
+        listed, key=lambda each: (bool(each.bit & victims), each.passes_with_gradient > 0, each.current)
+    ):
+        rows[run.names.of(entry)] = entry
+    return rows
+
+
+def _bystanders(run: ObservedRun) -> int:
+    """Those that were made before the watch began, and of whose model no part was touched since."""
+    ledger = run.ledger
+    touched = ledger.held | ledger.expected | ledger.got_gradient | run.where(lambda entry: entry.uses)
+    busy = {entry.model_id or entry for entry in run.each(touched)}
+    return run.where(lambda entry: entry.maker == "found" and (entry.model_id or entry) not in busy)
+
+
+def _is_listed(run: ObservedRun, entry: TrainableEntry, bystanders: int) -> bool:
+    if run.ledger.hand_updated & entry.bit:
+        return True
+    if bystanders & entry.bit:
+        return False
+    if run.ledger.held & entry.bit:
+        return entry.current or not entry.name or bool(run.updated & entry.bit)
+    return entry.current and (entry.is_parameter or entry.wrapped or is_bare(entry) or entry.hidden is not None)
+
+
+def _row(run: ObservedRun, case: Case, name: str, entry: TrainableEntry, crashed: bool) -> Parameter:
+    status, detail = _status(run, entry)
+    blamed: Diagnosis | None = next((each for each in case.diagnoses if each.victims & entry.bit), None)
+    if blamed and blamed.status:
+        status, detail = blamed.status, ""
+    elif blamed and status == "trains":
+        detail = "its backward pass fails" if crashed else "gets a wrong gradient"
+    location = blamed.finding.location if blamed else None
+    return Parameter(name, entry.shape, status, entry.norm if entry.finite else None, location, detail)
+
+
+def _status(run: ObservedRun, entry: TrainableEntry) -> tuple[Status, str]:
+    ledger = run.ledger
+    if not entry.finite:
+        return "non-finite", ""
+    if not entry.passes_with_gradient and not run.updated & entry.bit:
+        return _status_without_gradient(run, entry)
+    if entry.passes_with_gradient and not ledger.nonzero & entry.bit:
+        return "zero-gradient", ""
+    if run.updated & entry.bit or not (run.updates_seen or run.optimizers):
+        return "trains", ""
+    if ledger.held & entry.bit:
+        return "trains", "gradient, no step yet"
+    by_the_code = (ledger.overwritten | ledger.gradient_used) & ledger.read | ledger.overwritten & ledger.differentiated
+    return ("trains", "") if by_the_code & entry.bit else ("not-updated", "gradient, but in no optimizer")
+
+
+def _status_without_gradient(run: ObservedRun, entry: TrainableEntry) -> tuple[Status, str]:
+    if not entry.requires_grad:
+        return "frozen", ""
+    if run.ledger.overwritten & entry.bit:
+        return "no-gradient", "no gradient, set by the code"
+    return "no-gradient" if entry.uses else "unused", ""
+
+
+def _calls(run: ObservedRun, site: CallSite | None) -> tuple[Location, ...]:
+    return tuple(run.syntax.of_call(call) for call in site.calls) if site else ()
+
+
+def _seen(run: ObservedRun, name: str, entry: TrainableEntry) -> SeenTrainable:
+    places = _calls(run, entry.site) + _calls(run, entry.hidden.site if entry.hidden else None)
+    return SeenTrainable(name, places, bool(run.updated & entry.bit))
+
+
+def _ran(run: ObservedRun) -> tuple[Location, ...]:
+    calls = {call for site in run.sites for call in site.calls}
+    return tuple(sorted({run.syntax.of_span(call.filename, call.span) for call in calls}, key=lambda at: at.order))
+
+
+def _unblamed_cuts(run: ObservedRun, cuts: Cuts, case: Case) -> tuple[ListedCut, ...]:
+    blamed = case.blamed()
+    found: dict[tuple[Location, str], int] = {}
+    for site, cut in cuts.items():
+        if cut.location and cut.cause not in blamed and (reached := run.ledger.reached.get(site, 0)):
+            found[cut.location, cut.operation] = found.get((cut.location, cut.operation), 0) | reached
+    in_order = sorted(found, key=lambda key: key[0].order)
+    return tuple(ListedCut(*key, tuple(case.names_of(found[key]))) for key in in_order)
+
+
+def _sightings(run: ObservedRun, cuts: Cuts, case: Case) -> tuple[Sighting, ...]:
+    found: dict[tuple[tuple[Location, ...], bool], int] = {}
+    for site, cut in cuts.items():
+        if cut.location:
+            places = (cut.location, *_calls(run, site.site)[:1], *_calls(run, site.exit)[:1])
+            key = places, bool(run.ledger.reached.get(site))
+            found[key] = found.get(key, 0) | cut.sources
+    return tuple(Sighting(places, tuple(case.names_of(mask)), reached) for (places, reached), mask in found.items())

@@ -1,0 +1,145 @@
+"""What every part of the recording needs to know of a run."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from gradlint.observe.code.frames import CallSite
+from gradlint.observe.code.syntax import Syntax, callee
+from gradlint.observe.entries import PassEntry, TrainableEntry
+from gradlint.observe.names import Names
+from gradlint.observe.tracer import Tracer
+from gradlint.record.cuts import Guard
+from gradlint.record.finding import Location
+from gradlint.record.masks import EVERYTHING, union
+
+_UNCONDITIONAL = ("no_grad", "inference_mode")
+
+
+class ObservedRun:
+    def __init__(self, tracer: Tracer, syntax: Syntax, names: Names, *, finished: bool, causes_known: bool) -> None:
+        self.tracer, self.syntax, self.names = tracer, syntax, names
+        self.finished, self.causes_known = finished, causes_known
+        self.ledger, self.lineage = tracer.ledger, tracer.lineage
+        # Copies, since another thread may still be training.
+        self.passes = self.ledger.passes
+        self.backwards = [one for one in self.passes if one.kind == "backward"]
+        self.optimizers = list(self.ledger.optimizers)
+        self.trainables = list(self.ledger.trainables)
+        self.cuts = list(self.lineage.cuts.values())
+        self.sites = list(self.lineage.sites)
+
+    # Sets of trainables.
+
+    def each(self, mask: int) -> list[TrainableEntry]:
+        return list(self.ledger.each(mask))
+
+    def where(self, test: Callable[[TrainableEntry], object], among: int = EVERYTHING) -> int:
+        return union(entry.bit for entry in self.each(among) if test(entry))
+
+    @cached_property
+    def updated(self) -> int:
+        return self.ledger.stepped | self.ledger.hand_updated
+
+    @cached_property
+    def updates_seen(self) -> bool:
+        return bool(self.ledger.hand_updated or any(optimizer.steps for optimizer in self.optimizers))
+
+    @cached_property
+    def fed(self) -> int:
+        ledger = self.ledger
+        return ledger.got_gradient | self.updated | ledger.differentiated & ~ledger.seen_by_step
+
+    @cached_property
+    def meant(self) -> int:
+        """The run shows that it is meant to train."""
+        ledger = self.ledger
+        meant = ledger.seen_by_step | ledger.expected | ledger.hand_updated
+        unfrozen = self.where(lambda entry: entry.requires_grad)
+        if not self.optimizers:
+            return meant | self._meant_without_optimizer(meant, unfrozen)
+        return meant | ledger.held & unfrozen if self.finished and not self.updates_seen else meant
+
+    def _meant_without_optimizer(self, known: int, unfrozen: int) -> int:
+        ledger = self.ledger
+        models = {entry.model_id for entry in self.each(ledger.got_gradient) if entry.model_id}
+        meant = self.where(lambda entry: entry.model_id in models or is_bare(entry), unfrozen)
+        if ledger.hand_updated:
+            return meant | ledger.read & unfrozen
+        if not models and not (known | meant) & ledger.got_gradient:
+            # Nothing but a forced loss got a gradient, so whatever is cut off from it is the model.
+            meant |= self.where(lambda entry: entry.current, unfrozen & union(list(ledger.reached.values())))
+        # Weights that are computed and then loaded are meant to pass gradient on.
+        return meant | union(cut.sources for cut in list(ledger.reached) if cut.had_graph and cut.written)
+
+    @cached_property
+    def unapplied(self) -> int:
+        """It got a gradient before some step, and nothing has ever made use of one."""
+        ledger = self.ledger
+        passed_by = union(one.got for one in self.backwards if one.intended)
+        if ledger.hand_updated and not self.optimizers:
+            passed_by = union(one.got for one in self.passes[:-1])
+        return passed_by & ~(ledger.held | self.updated | ledger.gradient_used | ledger.differentiated)
+
+    def intended(self, one: PassEntry) -> int:
+        """What a backward pass was run for."""
+        return (one.intended or EVERYTHING) & self.meant & one.wanted
+
+    @cached_property
+    def step_count(self) -> int:
+        return max((optimizer.steps for optimizer in self.optimizers), default=0) or self.ledger.backward_passes
+
+    # The source.
+
+    def at(self, site: CallSite | None) -> Location | None:
+        """The expression."""
+        return self.syntax.of_site(site)
+
+    def statement_at(self, site: CallSite | None) -> Location | None:
+        return self.syntax.of_statement(site.calls[0]) if site and site.calls else None
+
+    def statement(self, site: CallSite | None) -> ast.stmt | None:
+        return self.syntax.statement(site.calls[0]) if site and site.calls else None
+
+    @cached_property
+    def filenames(self) -> list[str]:
+        """The user's files that ran."""
+        return sorted({call.filename for site in self.sites for call in site.calls})
+
+    def nodes(self) -> Iterator[ast.AST]:
+        """All of those files."""
+        for filename in self.filenames:
+            yield from ast.walk(self.syntax.file(filename).tree)
+
+    @cached_property
+    def all_guards(self) -> tuple[Guard, ...]:
+        return guards_of([node.test for node in self.nodes() if isinstance(node, ast.If | ast.IfExp)])
+
+    def guards(self, site: CallSite | None) -> tuple[Guard, ...]:
+        """The conditions that had to hold for the code to come there."""
+        tests: list[ast.expr] = []
+        for call in site.calls if site else []:
+            if node := self.syntax.node(call):
+                for above in self.syntax.file(call.filename).ancestors(node):
+                    tests += _tests_of(above)
+        return guards_of(tests)
+
+
+def _tests_of(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.With):
+        return [item.context_expr for item in node.items if callee(item.context_expr) not in _UNCONDITIONAL]
+    return [node.test] if isinstance(node, ast.If | ast.IfExp) else []
+
+
+def guards_of(tests: list[ast.expr]) -> tuple[Guard, ...]:
+    guards = (Guard(ast.unparse(test), is_call=isinstance(test, ast.Call)) for test in tests)
+    return tuple(guard for guard in guards if "__name__" not in guard.text)
+
+
+def is_bare(entry: TrainableEntry) -> bool:
+    """Whether the user made it by hand and keeps it in a variable, and it is not a batch."""
+    return (
+        entry.maker in ("user", "marked") and entry.current and not (entry.model_id or entry.loaded or entry.as_input)
+    )

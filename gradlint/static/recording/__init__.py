@@ -1,0 +1,62 @@
+"""Writes the record of one run of the interpreter, from its trace. Nothing here reads syntax or decides a rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradlint.record.finding import OUT_OF_FUEL, Skipped
+from gradlint.record.masks import union
+from gradlint.record.record import Record
+from gradlint.record.trainables import Trainable
+from gradlint.static.recording import dropped, non_leaves, overwrites, reuses
+from gradlint.static.recording.cuts import cuts_of
+from gradlint.static.recording.optimizers import Optimizers
+from gradlint.static.recording.passes import passes
+from gradlint.static.recording.run import TracedRun, at
+from gradlint.static.recording.trainables import trainables
+
+
+def record_of(run: TracedRun) -> Record:
+    trace, optimizers, cuts = run.trace, Optimizers(run), cuts_of(run)
+    recorded = trainables(run, optimizers)
+    return Record(
+        observed=False,
+        trainables=recorded,
+        cuts=list(cuts.values()),
+        passes=passes(run, cuts),
+        optimizers=list(optimizers.values()),
+        steps=optimizers.steps(),
+        meant=run.meant,
+        fed=run.fed,
+        updated=run.updated,
+        unapplied=run.unapplied,
+        set_by_code=run.where(lambda each: each.updated),
+        grad_set_by_code=trace.set_by_hand,
+        grad_used=run.wanted,
+        escaped=trace.escaped,
+        handed_out=trace.exposed,
+        maybe_frozen=run.where(lambda each: each.may_be_frozen or not each.requires_grad),
+        reuses=reuses.reuses(run),
+        dropped=dropped.dropped(run),
+        overwrites=overwrites.overwrites(run),
+        non_leaves=list(non_leaves.non_leaves(run, recorded)),
+        gaps=list(_gaps(run, recorded)),
+        whole_program=trace.whole_program,
+        cut_short=not trace.complete,
+        optimizers_known=run.sees_all_optimizers,
+    )
+
+
+def _gaps(run: TracedRun, recorded: list[Trainable]) -> Iterator[Skipped]:
+    """Every model calls unseen code. That is worth telling only in code that trains, and of what it trains."""
+    in_training = run.held | run.filled if run.backwards else 0
+    for gap in run.trace.gaps:
+        if gap.reason == OUT_OF_FUEL or (run.backwards and not gap.trainables) or gap.trainables & in_training:
+            yield Skipped(gap.reason, gap.message, at(gap.site))
+    unseen = run.unseen_models & union(one.feeds for one in run.backwards)
+    for model in run.trace.members(unseen):
+        name = recorded[model.bit.bit_length() - 1].name.removesuffix(".*")
+        backward = next(one for one in run.backwards if one.feeds & model.bit)
+        what = f"`{name}`" if name else "a model"
+        message = f"this trains {what}, whose code was not found, so a cut inside it would not be seen"
+        yield Skipped("unseen-model", message, at(backward.site))

@@ -1,0 +1,94 @@
+"""The cuts of a trace, each with the place to edit and the rest of its story."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gradlint.record.cut_kinds import EXPLICIT, INTO_WEIGHTS, REWRAPS, CutKind
+from gradlint.record.cuts import Cut, Guard, Use
+from gradlint.static.python.values import Site
+from gradlint.static.recording.run import TracedRun, at, live_ancestors
+from gradlint.static.values import SECOND_ORDER, CutEvent, Kind, Op, Stage
+
+_CLOSE = 7  # lines
+
+
+def cuts_of(run: TracedRun) -> dict[CutEvent, Cut]:
+    trace = run.trace
+    counts = Counter(event.site for event in trace.cuts)
+    cuts = {event: _cut(run, event, repeats=counts[event.site] > 1) for event in trace.cuts}
+    for node in trace.forced:
+        for event in trace.cuts_in(node.cuts):
+            cuts[event].forced_at = at(node.site) if node.live & run.fed else cuts[event].forced_at
+    for trainable in trace.trainables:
+        for event in trace.cuts_in(trainable.tensor.cuts):
+            if event.kind in REWRAPS and event.site == trainable.site:
+                cuts[event].written |= trainable.bit
+    return cuts
+
+
+def _cut(run: TracedRun, event: CutEvent, *, repeats: bool) -> Cut:
+    place = _with_its_region(event)
+    is_fast_weight = event.kind in INTO_WEIGHTS and event.source.cuts & SECOND_ORDER and event.target & run.filled
+    cut = Cut(
+        event.kind,
+        event.how,
+        at(place),
+        cause=event.region or event.site,
+        sources=event.trainables,
+        order=event.time,
+        repeats=repeats,
+        in_init=event.in_init,
+        in_forward=event.in_forward,
+        of_loss=event.source.stage is Stage.LOSS,
+        of_tensor_list="all-tensors" in event.hints,
+        use=_use(run, event),
+        written=event.target,
+        computed=event.kind is not CutKind.DEEP_COPY,
+        second_order=bool(is_fast_weight),
+        region_at=at(event.region) if place is event.site else None,
+        computed_at=None if event.kind is CutKind.NO_GRAD else at(_before(event)),
+        forces_the_loss=event.forced,
+    )
+    if event.kind in EXPLICIT:
+        # Of a test that was not decided, the other arm is in the trace too.
+        cut.guards = tuple(Guard(test.text) for test in event.guards if test.decided)
+    return cut
+
+
+def _with_its_region(event: CutEvent) -> Site:
+    """From the `no_grad` to the statement, where they are close. Fingerprints rest on where it starts."""
+    site, region = event.site, event.region
+    if region is None or region.file is not site.file or region.start > site.start:
+        return site
+    close = site.file.source.text.count("\n", region.start, site.end) < _CLOSE
+    return Site(site.file, region.start, site.end) if close else site
+
+
+def _before(event: CutEvent) -> Site | None:
+    """Where the value was computed, if that is another statement."""
+    statement = event.statement
+    for node in (event.source, *event.source.parents):
+        site = node.site
+        if site is None or not node.reaches_trainable or node.op is Op.TRAINABLE:
+            continue
+        if site.file is not statement.file or site.start < statement.start or site.end > statement.end:
+            return site
+    return None
+
+
+def _use(run: TracedRun, event: CutEvent) -> Use | None:
+    if event.source.kind is Kind.DISTRIBUTION and event.bit & run.trace.scored:
+        return Use.SCORED
+    return Use.LATENT if event.kind is CutKind.SAMPLE and _is_latent(run, event) else None
+
+
+def _is_latent(run: TracedRun, sample: CutEvent) -> bool:
+    """Whether a layer decodes the sample, while a loss function holds its distribution to a prior."""
+    backward = next((one for one in run.backwards if one.loss.cuts & sample.bit), None)
+    if backward is None:
+        return False
+    graph = list(live_ancestors(backward.loss))
+    layers = (node for node in graph if node.op is Op.LAYER and node.cuts & sample.bit)
+    decoded = any(not node.live & sample.trainables & run.fed for node in layers)
+    return decoded and any(node.op is Op.LOSS and sample.source in node.parents for node in graph)

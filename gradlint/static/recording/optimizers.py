@@ -1,0 +1,73 @@
+"""The optimizers of a trace, and their steps."""
+
+from __future__ import annotations
+
+from gradlint.record.masks import EVERYTHING
+from gradlint.record.trainables import Optimizer, Step
+from gradlint.static.recording.run import TracedRun, at, within
+from gradlint.static.trace import ClearEvent, PassEvent, StepEvent
+from gradlint.static.values import OUTSIDE, OptimizerValue
+
+
+class Optimizers(dict[OptimizerValue, Optimizer]):
+    def __init__(self, run: TracedRun) -> None:
+        self._run = run
+        trace = run.trace
+        # Outside a script the caller may step one, unless this code plainly takes on that job for its others.
+        steps = [event for event in trace.events if type(event) is StepEvent]
+        takes_on = any(step.trainables for step in steps)
+        cleared = {event.optimizer for event in trace.events if type(event) is ClearEvent and takes_on}
+        stepped = {step.optimizer for step in steps}
+        for value in trace.optimizers:
+            by_caller = not trace.whole_program and value not in cleared
+            later = value.escaped or by_caller or value in stepped
+            self[value] = Optimizer(value.label, at(value.site), value.holds, value.surely, may_step_later=later)
+        for value in filter(None, stepped - self.keys()):  # a framework's stand-in for one that was not found
+            self[value] = Optimizer(value.label, None, 0, 0)
+        for lost, made, value in trace.spent:
+            self[value].exhausted |= lost & ~value.holds or lost
+            self[value].iterator_at = at(made)
+
+    def steps(self) -> list[Step]:
+        steps: dict[object, Step] = {}
+        for event in self._run.steps:
+            if event.optimizer is not None:
+                step = Step(self[event.optimizer], at(event.site), 0, count=0)
+                self._add(steps.setdefault((event.optimizer, event.site), step), event)
+        return list(steps.values())
+
+    def _add(self, step: Step, event: StepEvent) -> None:
+        run = self._run
+        step.count += 1
+        graded = step.optimizer.holds & run.filled
+        decisive = self._last_word(event, graded or EVERYTHING)
+        if type(decisive) is PassEvent:
+            step.updates |= graded or decisive.feeds
+        if type(decisive) is not ClearEvent or step.cleared:
+            return
+        backward = next((one for one in reversed(run.backwards) if one.time < event.time), None)
+        if backward is None or backward.time > decisive.time:
+            return
+        step.in_a_row = self._in_a_row(backward, decisive, event)
+        if step.in_a_row or backward.feeds & graded:
+            step.cleared = graded or backward.feeds & (event.trainables or ~OUTSIDE)
+            step.cleared_at, step.filled_at = at(decisive.site), at(backward.site)
+
+    def _last_word(self, step: StepEvent, trainables: int) -> PassEvent | ClearEvent | None:
+        """What decides the gradients that a step finds."""
+        for event in reversed(self._run.trace.events):
+            if event.time > step.time or self._run.exclusive(event, step):
+                continue
+            if type(event) is PassEvent and event.accumulates and event.feeds & trainables:
+                return event
+            if type(event) is not ClearEvent or not within(step.path, event.path):
+                continue
+            if not trainables & ~event.trainables or event.optimizer is step.optimizer:
+                return event
+        return None
+
+    def _in_a_row(self, backward: PassEvent, clear: ClearEvent, step: StepEvent) -> bool:
+        """Backward, `zero_grad()` and `step()` with nothing between need no knowledge of what the optimizer holds."""
+        between = [event for event in self._run.trace.events if backward.time < event.time < step.time]
+        surely = step.last_unseen < clear.time and within(step.path, clear.path) and within(clear.path, backward.path)
+        return surely and between == [clear] and clear.optimizer is step.optimizer

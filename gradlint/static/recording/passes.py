@@ -1,0 +1,175 @@
+"""The backward passes of a trace, each with the terms of its loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from gradlint.record.cut_kinds import INTO_WEIGHTS, NON_DIFFERENTIABLE
+from gradlint.record.cuts import Age, Cut, CutPath, Pass, Term
+from gradlint.record.masks import EVERYTHING, union
+from gradlint.static.recording import sums
+from gradlint.static.recording.run import TracedRun, at, live_ancestors
+from gradlint.static.recording.sums import Addend
+from gradlint.static.trace import PassEvent
+from gradlint.static.values import OUTSIDE, CutEvent, Op, Stage, Tensor
+
+_CUT_NODES = (Op.CUT, Op.DETACHED, Op.NO_GRAD)
+
+
+def passes(run: TracedRun, cuts: dict[CutEvent, Cut]) -> list[Pass]:
+    recorder = _Recorder(run, cuts)
+    return [recorder.one(event) for event in run.passes]
+
+
+class _Recorder:
+    def __init__(self, run: TracedRun, cuts: dict[CutEvent, Cut]) -> None:
+        self.run, self.trace, self.cuts = run, run.trace, cuts
+
+    def one(self, event: PassEvent) -> Pass:
+        run, loss = self.run, event.loss
+        intended, step = run.intended(event), run.next_step(event)
+        useful = self._useful(event, intended)
+        starved = run.meant & ~run.fed
+        starves = any(cut.trainables & starved for cut in self.trace.cuts_in(loss.cuts))
+        forced = loss.trainable if loss.trainable and loss.trainable.was_loss and event.certain else None
+        return Pass(
+            at(event.site),
+            loss.live,
+            self._ordered_paths(loss, event, starved) if starves else self._paths(loss.cuts, event),
+            tuple(self._terms(event, useful)) if event.certain or loss.came_through_cut else (),
+            intended=intended if self.trace.whole_program else intended | OUTSIDE,
+            useful=useful,
+            filled=event.feeds & ~OUTSIDE if event.accumulates else 0,
+            stepped_next=step.trainables if step else 0,
+            certain=event.certain,
+            accumulates=event.accumulates,
+            purpose_known=intended >= 0,
+            conditional=bool(event.path),
+            repeats=bool(event.loops),
+            forced_at=at(forced.site) if forced and not forced.bit & (run.held | run.wanted) else None,
+        )
+
+    def _useful(self, event: PassEvent, intended: int) -> int:
+        """What unseen code may train keeps a term alive, but is no proof that the term is meant for it."""
+        run = self.run
+        if event.inputs is not None:
+            return intended | OUTSIDE
+        all_known = intended >= 0 and not intended & run.unseen_models and run.sees_all_optimizers
+        unseen = self.trace.escaped if all_known else self.trace.escaped | run.unproven
+        useful = intended | unseen & ~run.held | OUTSIDE
+        return useful if event.certain else useful & ~self._forced_tensors
+
+    @cached_property
+    def _forced_tensors(self) -> int:
+        return self.run.where(lambda each: each.kind == "bare" and each.tensor.came_through_cut)
+
+    def _paths(self, mask: int, event: PassEvent) -> tuple[CutPath, ...]:
+        return tuple(self._path(cut, event) for cut in self.trace.cuts_in(mask))
+
+    def _path(self, cut: CutEvent, event: PassEvent) -> CutPath:
+        age = Age.THIS_STEP
+        if event.loops and cut.time < event.loops[-1].began:
+            age = Age.BEFORE_THE_LOOP if cut.time < event.loops[-1].loop_began else Age.EARLIER_STEP
+        return CutPath(self.cuts[cut], cut.trainables, age, certain=cut.proven)
+
+    def _ordered_paths(self, start: Tensor, event: PassEvent, victims: int = EVERYTHING) -> tuple[CutPath, ...]:
+        paths = []
+        for position, (cut, bypassed) in enumerate(self._in_order(start, victims)):
+            paths.append(self._path(cut, event))
+            paths[-1].position, paths[-1].bypassed = position, bypassed
+        return tuple(paths)
+
+    def _in_order(self, start: Tensor, victims: int) -> Iterator[tuple[CutEvent, bool]]:
+        """The cuts behind a node, and whether a live path goes round each.
+
+        The first operand comes first, and the earliest cut on it. What lies behind a node that still reaches the
+        victims comes after the cut of that node.
+        """
+        left, seen = start.cuts, set[Tensor]()
+        stack = [(start, 0, False)]  # with what is live on the way there, and whether its parents are done
+        while stack:
+            node, live, done = stack.pop()
+            if done:
+                own = node.cuts & left & ~union(parent.cuts for parent in node.parents)
+                for cut in sorted(self.trace.cuts_in(own), key=_first_write_or_last_cut):
+                    yield cut, not cut.trainables & ~live
+                left &= ~own
+            elif node.cuts & left and node not in seen:
+                seen.add(node)
+                parents = node.parents[::-1]
+                stack += ((parent, live | parent.live, False) for parent in parents if parent.live & victims)
+                stack.append((node, live, True))
+                stack += ((parent, live | parent.live, False) for parent in parents if not parent.live & victims)
+
+    def _terms(self, event: PassEvent, useful: int) -> Iterator[Term]:
+        addends = list(sums.addends(event, useful))
+        dead = [each for each in addends if each.cuts and not each.node.live & useful]
+        # `x - x.detach()`: the same value is in the loss with its history.
+        detached = (node for each in dead for node in sums.summands(each.node) if node.op is Op.DETACHED)
+        twice = {source for node in detached for source in node.parents if source in self._live_parts}
+        for addend in addends:
+            node = addend.node
+            is_dead = addend.cuts and not node.live & useful
+            paths = self._dead_paths(addend, event, twice) if is_dead else self._paths(addend.cuts, event)
+            yield _term(addend, node.live, paths, whole=node is event.loss)
+        if event.certain and any(cut.kind in INTO_WEIGHTS for cut in self.trace.cuts_in(event.loss.cuts)):
+            yield from self._terms_after_writes(event, useful)
+
+    def _terms_after_writes(self, event: PassEvent, useful: int) -> Iterator[Term]:
+        """After a write into a model, the arguments and an unknown loss function are not what a term is for."""
+        known = ~self.run.unproven & ~OUTSIDE
+        for addend in sums.addends(event, useful & known):
+            node = addend.node
+            if addend.cuts and node.live & useful and not node.live & useful & known:
+                writes = (path for path in self._ordered_paths(node, event) if path.cut.written & node.live)
+                paths = tuple(path for path in writes if path.sources & known)
+                yield _term(addend, node.live & known, paths, whole=node is event.loss)
+
+    def _dead_paths(self, addend: Addend, event: PassEvent, twice: set[Tensor]) -> tuple[CutPath, ...]:
+        paths = self._ordered_paths(addend.node, event)
+        if addend.sum is None:
+            return paths
+        events = {self.cuts[cut]: cut for cut in self.trace.cuts_in(addend.cuts)}
+        for path in paths:
+            cut = events[path.cut]
+            path.certain = cut.proven or not _predictions(addend.living).isdisjoint(_arguments(cut.source))
+            path.served = 0 if self._live_parts.isdisjoint(sums.losses_in(cut.source)) else EVERYTHING
+            path.cancelled = bool(twice) and _is_cancelled(cut, twice)
+        return paths
+
+    @cached_property
+    def _live_parts(self) -> set[Tensor]:
+        training = (one for one in self.trace.passes if one.accumulates or one.feeds & self.trace.set_by_hand)
+        return {node for one in training for node in sums.live_parts(one.loss)}
+
+
+def _term(addend: Addend, live: int, paths: tuple[CutPath, ...], *, whole: bool) -> Term:
+    node, total = addend.node, addend.sum
+    subtracted = total is not None and total.op is Op.SUB and node is not total.parents[0] and node.op in _CUT_NODES
+    return Term(
+        at(node.site), live, paths, whole, node.stage > Stage.ELEMENTS, node.op is Op.LOSS, subtracted=subtracted
+    )
+
+
+def _first_write_or_last_cut(cut: CutEvent) -> tuple[bool, int]:
+    return (False, cut.time) if cut.kind in INTO_WEIGHTS else (True, -cut.time)
+
+
+def _is_cancelled(cut: CutEvent, twice: set[Tensor]) -> bool:
+    if not twice.isdisjoint(live_ancestors(cut.source)):
+        return True
+    # `hard + soft - soft.detach()`: the value of one function of a prediction, with the gradient of another.
+    behind = {node for soft in twice for node in live_ancestors(soft)}
+    return cut.kind in NON_DIFFERENTIABLE and not behind.isdisjoint((cut.source, *cut.source.parents))
+
+
+def _arguments(node: Tensor) -> set[Tensor]:
+    """The arguments of the code under analysis that a node is computed from."""
+    return {each for each in live_ancestors(node) if each.op is Op.INPUT}
+
+
+def _predictions(terms: tuple[Tensor, ...]) -> set[Tensor]:
+    """The arguments that a loss function in these terms takes as its prediction, and which so must have a graph."""
+    losses = (each for term in terms for each in live_ancestors(term) if each.op is Op.LOSS)
+    return {argument for loss in losses for argument in _arguments(loss.parents[0])}

@@ -1,0 +1,123 @@
+"""The trainables of a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from gradlint.record.masks import union
+from gradlint.record.trainables import Trainable, TrainableKind
+from gradlint.static.recording import whereabouts
+from gradlint.static.recording.names import Namer
+from gradlint.static.recording.optimizers import Optimizers
+from gradlint.static.recording.run import TracedRun, ancestors, at
+from gradlint.static.values import OUTSIDE, ModuleValue, Op, TrainableState
+
+_KINDS = {
+    "layer": TrainableKind.LAYER,
+    "parameter": TrainableKind.PARAMETER,
+    "bare": TrainableKind.TENSOR,
+    "unseen": TrainableKind.MODEL,
+}
+
+
+def trainables(run: TracedRun, optimizers: Optimizers) -> list[Trainable]:
+    """The first stands for the arguments of the code under analysis."""
+    recorder = _Recorder(run, optimizers)
+    recorded = {state: recorder.one(state) for state in run.trace.trainables}
+    whereabouts.add_hidings(run, recorded)
+    whereabouts.add_remakings(run, recorded)
+    if run.backwards and run.unapplied:
+        for state, trainable in recorded.items():
+            recorder.add_use(state, trainable)
+        recorder.add_replacements(recorded)
+    return [Trainable(OUTSIDE, "", TrainableKind.UNKNOWN, None), *recorded.values()]
+
+
+def _modules_around(state: TrainableState) -> Iterator[ModuleValue]:
+    """From the innermost to the outermost."""
+    owner = state.owner
+    while owner is not None and isinstance(owner[0], ModuleValue):
+        yield owner[0]
+        owner = owner[0].owner
+
+
+class _Recorder:
+    def __init__(self, run: TracedRun, optimizers: Optimizers) -> None:
+        self.run, self.optimizers, self.namer = run, optimizers, Namer()
+
+    def one(self, state: TrainableState) -> Trainable:
+        modules = list(_modules_around(state))
+        trainable = Trainable(
+            state.bit,
+            self.namer.of(state),
+            _KINDS[state.kind] if state.proven else TrainableKind.UNKNOWN,
+            at(state.site),
+            loaded=state.loaded,
+            pretrained=state.restored or state.copied,
+            copied=state.copied,
+            may_be_data=state.kind == "bare",
+            in_eval_mode=any(module.in_eval_mode for module in modules),
+        )
+        if modules:
+            model = modules[-1]
+            trainable.model, trainable.put_in_train_mode = id(model), model.set_to_train
+            trainable.model_class = f"{model.cls.scope.file.path}:{model.cls.node.name}" if model.cls else ""
+        return trainable
+
+    def add_use(self, state: TrainableState, trainable: Trainable) -> None:
+        """How it is used, which matters only if there are gradients that nothing applies."""
+        run = self.run
+        trainable.is_weight = _is_main_weight(state) or (state.kind != "layer" and bool(state.bit & self._multiplied))
+        if not state.bit & run.unapplied:
+            return
+        temporary = state.kind == "bare" and (state.loaded or state.in_forward or state.depth > 1 or not state.name)
+        trainable.is_state = not trainable.hiding and bool(state.loops or temporary)
+        backward = next(one for one in run.passes if one.accumulates and one.feeds & state.bit)
+        step = run.next_step(backward)
+        if step and step.optimizer and step.optimizer.site and (run.trace.whole_program or run.trace.subject):
+            trainable.passed_by = self.optimizers[step.optimizer]
+            trainable.upstream = self._is_upstream(state) and not self._joined_late(state, step.optimizer.born)
+
+    @cached_property
+    def _multiplied(self) -> int:
+        """What a matrix product applies to its first operand."""
+        products = (node for node in self.run.in_losses if node.op is Op.MATMUL)
+        return union(parent.alias for node in products for parent in node.parents[1:])
+
+    def _joined_late(self, state: TrainableState, built: int) -> bool:
+        """Whether it was made after the optimizer, as a part of a model of which that holds the rest."""
+        around = set(_modules_around(state))
+        held = self.run.trace.members(self.run.held)
+        return state.born > built and any(not around.isdisjoint(_modules_around(other)) for other in held)
+
+    def _is_upstream(self, state: TrainableState) -> bool:
+        """Whether it is a part of a backbone, whose features a trained layer takes as they are."""
+        bit, held = state.bit, self.run.held
+        backward = next(one for one in self.run.passes if one.feeds & bit)
+        nodes = list(ancestors(backward.loss, lambda node: node.live & bit))
+        uses = [node for node in nodes if not node.alias and any(parent.alias & bit for parent in node.parents)]
+        if state.owner is None or any(node.live & held for node in uses):
+            return False
+        return any(parent.alias & held for node in nodes if node.op is Op.LAYER for parent in node.parents)
+
+    def add_replacements(self, recorded: dict[TrainableState, Trainable]) -> None:
+        """Mark what took the place of trainables that are still stepped, and that no loss reaches any more."""
+        run = self.run
+        for old, new, site, time in run.trace.replacements:
+            steps = (step.optimizer for step in run.steps if step.time > time and step.trainables & old)
+            optimizer = next(filter(None, steps), None)
+            used = union(one.feeds for one in run.trace.passes if one.time > time) & old & ~run.unseen_models
+            if optimizer is not None and optimizer.born < time and not used:
+                for state in run.trace.members(new & run.unapplied):
+                    trainable = recorded[state]
+                    trainable.attached_at, trainable.replaces = at(site), old
+                    trainable.passed_by = self.optimizers[optimizer]
+
+
+def _is_main_weight(state: TrainableState) -> bool:
+    """Whether it is a layer's, and neither a bias nor a norm's."""
+    if state.kind == "unseen" or state.owner is None:
+        return state.kind == "unseen"
+    layer, member = state.owner
+    return state.kind == "layer" and member != "bias" and isinstance(layer, ModuleValue) and "Norm" not in layer.layer

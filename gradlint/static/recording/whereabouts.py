@@ -1,0 +1,91 @@
+"""Trainables that get gradients, and that are kept or made where no optimizer can find them."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from gradlint.record.masks import union
+from gradlint.record.trainables import Hiding, Remaking, Trainable
+from gradlint.static import contents
+from gradlint.static.python.values import Dictionary, Instance, Sequence, Value, options, parts
+from gradlint.static.recording.run import TracedRun, at
+from gradlint.static.values import ModuleValue, Op, Tensor, TrainableState
+
+Recorded = dict[TrainableState, Trainable]
+
+
+def add_hidings(run: TracedRun, recorded: Recorded) -> None:
+    lost = run.unapplied & run.where(lambda each: each.in_init)
+    for module in run.trace.modules:
+        for name, site in module.stored_at.items() if module.cls is not None and lost else []:
+            for value in options(module.slots.get(name) or module):
+                own = [each for each in run.trace.members(_hidden_in(value) & lost) if each.born > module.born]
+                registered = _registered(run) if own else 0
+                for state in own:
+                    if not state.bit & registered:
+                        container, holds = _describe(value)
+                        recorded[state].hiding = Hiding(at(site), name, container, holds, _lists_parameters(module))
+
+
+def _lists_parameters(module: ModuleValue) -> bool:
+    return module.cls is not None and any("parameters" in cls.statements for cls in module.cls.lineage)
+
+
+def _hidden_in(value: Value) -> int:
+    if type(value) is Tensor:
+        state = (value.now or value).trainable
+        return state.bit if state is not None and state.kind == "bare" else 0
+    return contents.trainables_in(value) if isinstance(value, Sequence | Dictionary) else 0
+
+
+def _registered(run: TracedRun) -> int:
+    """What the outermost modules do register. One that sits in a plain container is not among them."""
+    modules = run.trace.modules
+    hidden = {part for module in modules for part in contents.modules_in_plain_containers(module)}
+    roots = [module for module in modules if module.owner is None or not isinstance(module.owner[0], ModuleValue)]
+    return union(contents.registered(root) for root in roots if root not in hidden and root.cls is not None)
+
+
+def _describe(value: Value) -> tuple[str, Literal["modules", "parameters", "other"]]:
+    """The kind of container, and what all its items are."""
+    if type(value) is Tensor:
+        return "tensor", "other"
+    container = value.kind if type(value) is Sequence else "dict"
+    items = [option for part in parts(value) for option in options(part)]
+    if all(isinstance(item, ModuleValue) for item in items):
+        return container, "modules"
+    are_parameters = all(
+        type(item) is Tensor and item.trainable and item.trainable.kind == "parameter" for item in items
+    )
+    return container, "parameters" if are_parameters else "other"
+
+
+def add_remakings(run: TracedRun, recorded: Recorded) -> None:
+    for state in run.trace.members(run.unapplied):
+        since = _start_of_its_call(run, state) if state.kind != "bare" else None
+        if since is None:
+            continue
+        made: Instance | TrainableState = state  # the largest thing that was made with it
+        while made.owner is not None and made.owner[0].born > since:
+            made = made.owner[0]
+        in_forward = state.in_forward is not None
+        both_sides = not in_forward and _on_both_sides(run, state)
+        recorded[state].remaking = Remaking(at(made.site), in_forward, made.owner is not None, both_sides)
+
+
+def _start_of_its_call(run: TracedRun, state: TrainableState) -> int | None:
+    """When the call of a model, or the training step, began in which it was made."""
+    if state.in_forward is not None:
+        return state.call_began
+    if not state.loops or not run.sees_all_optimizers:
+        return None
+    built = min((step.optimizer.born for step in run.steps if step.optimizer), default=float("inf"))
+    steps = (one.loops[-1] for one in run.backwards if one.loops and one.feeds & state.bit)
+    return next((step.began for step in steps if step in state.loops and built < step.loop_began), None)
+
+
+def _on_both_sides(run: TracedRun, state: TrainableState) -> bool:
+    """Whether a loss compares what it makes of the model's output with what it makes of the data."""
+    comparisons = (node for node in run.in_losses if node.op is Op.LOSS or node.op is Op.SUB)
+    sides = ({bool(side.live & run.held) for side in node.parents if side.live & state.bit} for node in comparisons)
+    return {True, False} in sides
