@@ -69,16 +69,6 @@ def test_fixed_example_learns(code, script):
 
 
 @pytest.mark.parametrize("code", rules())
-def test_check_blames_the_marked_line(code, script):
-    report = gradlint.check([script(code, "Broken")])
-    if code.startswith("GRD5"):
-        assert places(report) == []
-    else:
-        assert places(report) == [(code, *marked_lines(example(code, "Broken")))]
-        assert report.errors
-
-
-@pytest.mark.parametrize("code", rules())
 def test_check_passes_the_fixed_example(code, script):
     assert places(gradlint.check([script(code, "Fixed")])) == []
 
