@@ -52,6 +52,7 @@ def _finding(finding: Finding) -> dict[str, object]:
         "message": finding.message,
         "help": finding.help,
         "observed": finding.observed or None,
+        "doubt": finding.doubt or None,
         "victims": finding.victims,
         "fingerprint": finding.fingerprint,
         "location": _location(finding.location),

@@ -45,8 +45,9 @@ def story(finding: Finding) -> list[str]:
 
 
 def remarks(finding: Finding) -> list[tuple[str, str]]:
-    """(heading, text) of what the run observed and of the help, where the finding has them."""
-    return [(heading, text) for heading, text in (("observed", finding.observed), ("help", finding.help)) if text]
+    """(heading, text) of what the run observed, why it is only a note, and the help, where the finding has them."""
+    texts = {"observed": finding.observed, "doubt": finding.doubt, "help": finding.help}
+    return [(heading, text) for heading, text in texts.items() if text]
 
 
 def message_with_cell(finding: Finding) -> str:

@@ -90,7 +90,10 @@ def _finished_skipped(report: Report) -> tuple[Skipped, ...]:
         for finding in report.findings
         if finding.rule == UNREADABLE
     ]
-    return in_order(replace(each, location=_relative_location(each.location)) for each in (*report.skipped, *unchecked))
+    # What a class's own analysis excused may have been proved by a script, or by the run.
+    blamed = {finding.location.order[:3] for finding in report.findings}
+    standing = [each for each in report.skipped if not (each.excused and each.location.order[:3] in blamed)]
+    return in_order(replace(each, location=_relative_location(each.location)) for each in (*standing, *unchecked))
 
 
 def relative(path: str, start: str | Path = ".") -> str:

@@ -167,6 +167,11 @@ def test_what_else_a_run_showed():
     ]
 
 
+@pytest.mark.parametrize("output_format", sorted(set(FORMATS) - {"concise"}))
+def test_a_note_says_why_it_is_only_a_note(output_format):
+    assert "it may be a teacher" in render(Report((replace(NOTE, doubt="it may be a teacher"),)), output_format)
+
+
 def test_concise():
     assert render(BOTH, "concise").splitlines() == [
         f"train.py:25:5: error[GRD102] {BLEND.message}",
@@ -192,6 +197,7 @@ def test_json():
         "message": BLEND.message,
         "help": BLEND.help,
         "observed": BLEND.observed,
+        "doubt": None,
         "victims": ["mix"],
         "fingerprint": "f1",
         "location": {"path": "train.py", "line": 25, "column": 5, "end_line": 25, "end_column": 52},

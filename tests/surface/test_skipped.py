@@ -113,3 +113,36 @@ def test_the_probe_lists_what_its_check_skipped(project, skipping):
     project.write("train.py")
     skipping("train.py", "unseen-code")
     assert "Not followed\n  train.py:1:1  unseen-code" in project.run("probe", "--show-skipped", "train.py").out
+
+
+NET = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)
+    def forward(self, x):
+        return self.second(self.first(x).detach())
+"""
+TRAINING = """
+import torch
+from net import Net
+model = Net()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(3):
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_cut_is_excused_until_a_script_proves_it_a_bug(project):
+    project.write("net.py", NET)
+    assert (project.found(), [(path, excused) for path, _, excused in skipped(project)]) == ([], [("net.py", True)])
+    project.write("train.py", TRAINING)
+    assert (project.found(), skipped(project)) == (["net.py:8 GRD304"], [])
+
+
+def test_a_script_that_is_too_long_to_follow_is_incomplete(project):
+    calls = "".join(f"def f{depth}():\n" + f"    f{depth + 1}()\n" * 10 for depth in range(7))
+    project.write("train.py", f"{calls}def f7():\n    x = 1\nf0()\n{BROKEN}")
+    assert "Incomplete" in project.run("check", "-q").out
