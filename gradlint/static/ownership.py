@@ -25,9 +25,11 @@ _MOST_STORES = 8
 def on_variable(run: Run, target: ir.Name, value: Value) -> None:
     if type(value) is Tensor and value.stage:
         _note_loss(run, target)
+    if type(value) is Unknown:
+        _name_unknown(value, target.name)
+        return
     named = value if isinstance(value, Instance) else graph.single_trainable(value)
     if named is None:
-        _name_unknown(value, target.name)
         note_store(run, value, target.name, None)
     elif not _is_kept(named) and (not named.name or len(run.stack) < named.depth):
         # The outermost variable that something is assigned to names it.
@@ -66,8 +68,8 @@ def on_cached(run: Run, function: FunctionValue, value: Value) -> None:
     note_store(run, value, function.node.name, receiver if isinstance(receiver, Instance) else None)
 
 
-def _name_unknown(value: Value, name: str) -> None:
-    if type(value) is Unknown and value.root is None and not value.name:
+def _name_unknown(value: Unknown, name: str) -> None:
+    if value.root is None and not value.name:
         value.name = name
 
 

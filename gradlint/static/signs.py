@@ -66,19 +66,26 @@ def is_script(file: LoweredFile) -> bool:
     return _does_work(module.body, defined) or any(differentiates(each) for each in used)
 
 
-def _does_work(block: ir.Block, defined: Collection[str]) -> bool:
-    """Whether it has a loop, a `with`, or a call for its effects in which something of this file takes part."""
+def _does_work(block: ir.Block, defined: Collection[str], in_loop: bool = False) -> bool:
+    """Whether it makes a call for its effects, or calls a function again and again."""
     for statement in block:
         match statement:
-            case ir.For() | ir.While() | ir.With():
-                return True
             case ir.Evaluate(value=ir.Call() as call) if not _is_registration(call, defined):
                 return True
-            case ir.If(arms=arms) if _is_main_guard(arms[0][0]) or any(_does_work(arm, defined) for _, arm in arms):
+            case ir.Assign(value=ir.Call(callee=ir.Name())) if in_loop:
                 return True
-            case ir.Try() if _does_work(statement.body, defined):
+            case ir.If() if _is_main_guard(statement.arms[0][0]):
                 return True
+        repeats = in_loop or isinstance(statement, ir.For | ir.While)
+        if any(_does_work(inner, defined, repeats) for inner in _blocks(statement)):
+            return True
     return False
+
+
+def _blocks(statement: ir.Stmt) -> list[ir.Block]:
+    if type(statement) is ir.If:
+        return [*(body for _, body in statement.arms), statement.otherwise]
+    return [statement.body] if isinstance(statement, ir.For | ir.While | ir.With | ir.Try) else []
 
 
 def _is_registration(call: ir.Call, defined: Collection[str]) -> bool:

@@ -23,12 +23,12 @@ from gradlint.static.python.values import (
     Unknown,
     Value,
     objects_among,
-    options,
 )
 
 _T = TypeVar("_T")
 
 _MOST_OPTIONS = 24
+_BY_CONTENT = (Constant, External)  # two of these are the same if they are equal
 _MERGEABLE = (Tracked, Constant, Unknown)
 
 
@@ -55,7 +55,10 @@ def truth(run: State, value: Value | None) -> bool | None:
 
 def join(run: State, values: Iterable[Value]) -> Value:
     """A value that stands for any of these."""
-    found = {_identity(option): option for value in values for option in options(value)}
+    found: dict[object, Value] = {}
+    for value in values:
+        for option in value.options if type(value) is Union else (value,):
+            found[_identity(option) if type(option) in _BY_CONTENT else option] = option
     found.pop(MISSING, None)
     if len(found) < 2:
         return found.popitem()[1] if found else Unknown()
@@ -125,7 +128,7 @@ def _join_items(run: State, contents: list[Items]) -> Items:
 def _join_place(run: State, place: Place, values: list[Any]) -> Any:
     holder, key = place
     first = values[0]
-    if all(value is first for value in values):
+    if values.count(first) == len(values):
         return first
     if type(key) is Field:
         return key.join(run, holder, values)
@@ -139,9 +142,12 @@ def _join_place(run: State, place: Place, values: list[Any]) -> Any:
 
 def merge(run: State, outcomes: list[Changes]) -> None:
     """Give each place the join of what the outcomes left in it."""
-    places = dict.fromkeys(place for changes in outcomes for place in changes)
+    places: Changes = {}
+    for changes in outcomes:
+        places |= changes
     # Fields come first, since the join of two values reads theirs.
-    for place in sorted(places, key=lambda place: type(place[1]) is not Field):
+    fields = dict.fromkeys(place for place in places if type(place[1]) is Field)
+    for place in fields | places:
         old = read(place)
         run.write(place, _join_place(run, place, [changes.get(place, old) for changes in outcomes]))
 
@@ -150,7 +156,7 @@ def fork(run: State, arms: Iterable[_T], action: Callable[[_T], Exit]) -> Exit:
     """Run each arm from the same state, and go on with all their results joined."""
     outer = run.journal, run.journal_since, run.path
     outcomes: list[tuple[int, Exit, Changes]] = []
-    began = run.tick()
+    began, statement = run.tick(), run.frame.statement
     for arm in arms:
         start = run.tick()
         run.forks[start] = began
@@ -159,6 +165,7 @@ def fork(run: State, arms: Iterable[_T], action: Callable[[_T], Exit]) -> Exit:
             outcomes.append((start, action(arm), run.undo()))
         finally:
             run.journal, run.journal_since, run.path = outer
+    run.frame.statement = statement
     result = min(ending for _, ending, _ in outcomes)
     for start, ending, changes in outcomes:
         if ending is not result:

@@ -20,7 +20,9 @@ from gradlint.static.python import (
 )
 from gradlint.static.python.state import State
 from gradlint.static.python.values import (
+    FALSE,
     NONE,
+    TRUE,
     Arguments,
     Constant,
     Deferred,
@@ -32,7 +34,6 @@ from gradlint.static.python.values import (
     Tracked,
     Unknown,
     Value,
-    verdict,
 )
 
 _LONGEST_DISPLAY = 200  # longer ones are tables of data
@@ -46,7 +47,9 @@ def _constant(run: State, node: ir.Const) -> Value:
     value = node.value
     if value is None:
         return NONE
-    return verdict(value) if type(value) is bool else Constant(value)
+    if value is True:
+        return TRUE
+    return FALSE if value is False else Constant(value)
 
 
 def _name(run: State, node: ir.Name) -> Value:

@@ -114,13 +114,18 @@ def _recurses_too_far(run: State, node: ir.Function, receiver: Value | None, sub
     running = [frame for frame in (*run.stack, run.frame) if frame.function and frame.function.node is node]
     if len(running) > _DEEPEST_RECURSION:
         return True
-    if not running or (isinstance(receiver, Instance) and all(frame.receiver is not receiver for frame in running)):
+    if not running:
         return False
-    if not isinstance(subject, Instance):
+    moves_on = isinstance(receiver, Instance) and all(frame.receiver is not receiver for frame in running)
+    # The objects that the plug-in makes are trees, in which no recursion runs away.
+    if not (isinstance(subject, Instance) or (moves_on and type(receiver) is not Instance)):
         running[0].recursions += 1
+    return running[0].recursions > _MOST_RECURSIONS or not (moves_on or _descends(run, running, subject))
+
+
+def _descends(run: State, running: list[Frame], subject: Value | None) -> bool:
     structures = (Instance, Sequence, Dictionary) if run.thorough else (Instance,)
-    descends = all(isinstance(frame.subject, structures) and frame.subject is not subject for frame in running)
-    return running[0].recursions > _MOST_RECURSIONS or not descends
+    return all(isinstance(frame.subject, structures) and frame.subject is not subject for frame in running)
 
 
 def _bind(run: State, node: ir.Function, scope: Scope, call: Arguments) -> None:

@@ -36,15 +36,17 @@ _FORMS = {True: _IS_TRUE, False: _IS_FALSE, None: _IS_NONE}
 class _History:
     """What the iterations of a loop have left in each place that outlives them."""
 
-    def __init__(self, measure: Measure) -> None:
+    def __init__(self, measure: Measure, began: int) -> None:
         self.measure = measure
+        self.began = began
         self.values: dict[Place, list[Value]] = {}
-        self.bits: dict[tuple[object, ...], int] = {}  # of each place, and of each position inside its value
+        self.bits: dict[tuple[object, ...], int] = {}  # of each place, and of each position in its value
         self.latest: dict[Place, int] = {}
 
     def add(self, places: Iterable[Place]) -> list[Value]:
         """Take in what an iteration has changed. Returns the values that have something new in them."""
         grown = []
+        known: dict[Value, int] = {}
         for place in places:
             value = read(place)
             if not isinstance(value, Value):
@@ -52,8 +54,10 @@ class _History:
             # Variables and attributes are few, but a loop can go on for ever adding keys and making objects.
             if isinstance(place[0], Scope | Instance):
                 self.bits.setdefault((place,), 0)
-            summaries: dict[tuple[object, ...], int] = {}
-            self.latest[place] = self._summarise(value, (place,), summaries)
+            summaries: dict[tuple[object, ...], int] = {
+                (place, position): self._summary(part, 1, known) for position, part in _positions(value)
+            }
+            self.latest[place] = summaries[place,] = self._summary(value, 0, known)
             self.values.setdefault(place, []).append(value)
             if any(bits & ~self.bits.get(key, bits) for key, bits in summaries.items()):
                 grown.append(value)
@@ -61,16 +65,21 @@ class _History:
                 self.bits[key] = self.bits.get(key, 0) | bits
         return grown
 
-    def _summarise(self, value: Value, key: tuple[object, ...], summaries: dict[tuple[object, ...], int]) -> int:
+    def _summary(self, value: Value, depth: int, known: dict[Value, int]) -> int:
         if type(value) is Constant and (value.value is None or type(value.value) is bool):
-            bits = _FORMS[value.value]
-        else:
-            bits = _IS_OTHER | self.measure(value) << _FORM_BITS
-        if len(key) <= _DEEPEST:
-            for position, part in _positions(value):
-                bits |= self._summarise(part, (*key, position), summaries)
-        summaries[key] = summaries.get(key, 0) | bits
-        return bits
+            return _FORMS[value.value]
+        if value not in known:
+            known[value] = _IS_OTHER | self.measure(value) << _FORM_BITS
+            if depth < _DEEPEST:
+                for part in self._parts(value):
+                    known[value] |= self._summary(part, depth + 1, known)
+        return known[value]
+
+    def _parts(self, value: Value) -> Iterable[Value]:
+        # The attributes of an object from before the loop are places of their own.
+        if type(value) is Instance and value.born >= self.began:
+            return value.slots.values()
+        return value.values if type(value) is Items else parts(value)
 
     @property
     def has_dependencies(self) -> bool:
@@ -83,14 +92,12 @@ class _History:
 
 
 def _positions(value: Value) -> Iterable[tuple[object, Value]]:
-    """The parts of a value, each with its index or key; with None, where they have no order."""
+    """The parts of a value that have an index or a key."""
     if type(value) is Sequence:
         value = value.items
-    if type(value) is Items:
-        return enumerate(value.values) if value.exact else ((None, part) for part in value.values)
-    if type(value) is Dictionary or type(value) is Instance:
-        return value.slots.items()
-    return ((None, part) for part in parts(value))
+    if type(value) is Items and value.exact:
+        return enumerate(value.values)
+    return value.slots.items() if type(value) is Dictionary or type(value) is Instance else ()
 
 
 class _Loop:
@@ -128,9 +135,10 @@ class _Loop:
     def until_stable(self, item: Value, alone: bool) -> None:
         """Repeat the last item, which is `alone` if there was no other."""
         run, reserve = self.run, self.run.fuel // 2
-        history = _History(run.measure())
+        history = _History(run.measure(), self.began)
         history.add(self._watched(item))
-        if self.ending >= Exit.BREAK or not (history.has_dependencies or run.is_worth_repeating(self.began)):
+        matters = history.has_dependencies or (alone and run.is_worth_repeating(self.began))
+        if self.ending >= Exit.BREAK or not matters:
             return
         grown: list[Value] = []
         # A second iteration shows what the first one left behind. Later ones seldom matter, and get less of the fuel.

@@ -160,7 +160,8 @@ class State(Plugin):
             raise OutOfFuel
 
     def site(self, node: ir.Spanned) -> Site:
-        return Site(self.frame.scope.file, node.start, node.end)
+        # Most expressions need one, and this is twice as fast as `Site(...)`.
+        return tuple.__new__(Site, (self.frame.scope.file, node.start, node.end))
 
     def undecided_since(self, born: int) -> bool:
         """Whether what happens now to something of that age may also not happen."""
