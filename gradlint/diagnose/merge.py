@@ -112,6 +112,10 @@ def _is_disproved(guess: Finding, observation: Observation, allow: Sequence[str]
         return observation.steps > 2 and any(one.optimized for one in observation.trainables)
     if not rules()[guess.rule].blames_a_cut:
         return guess.harm == "overwritten"  # that a term is missing cannot always be seen in a run
+    return _cut_did_no_harm(guess, observation, allow)
+
+
+def _cut_did_no_harm(guess: Finding, observation: Observation, allow: Sequence[str]) -> bool:
     sightings = [seen for seen in observation.sightings if _touches(guess.location, seen.places)]
     if any(seen.reached_loss for seen in sightings) or (observation.complete and "leaves-torch" not in guess.hints):
         return True

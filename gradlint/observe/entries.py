@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from gradlint.observe.code.frames import CallSite
@@ -52,8 +51,8 @@ class TrainableEntry:
     name: str = ""
     model_id: int = 0  # the id of the outermost module that holds it
     current: bool = False  # the latest search found it
-    owner: Any = None  # a weak reference to the module that registers it
-    member: tuple[str, str] = ("", "")  # the class of that module, and its name there
+    owner_class: type | None = None  # of the module that registers it
+    member: str = ""  # its name there
     hidden: HiddenMember | None = None
     wrapped: bool = False  # only the result of an operation on it can be reached by name
     in_eval: bool = False
@@ -85,10 +84,6 @@ class TrainableEntry:
     def tensor(self) -> Tensor | None:
         tensor: Tensor | None = self.ref and self.ref()
         return tensor
-
-    def module(self) -> torch.nn.Module | None:
-        module: torch.nn.Module | None = self.owner and self.owner()
-        return module
 
     def set_upstream(self, upstream: Upstream | None) -> None:
         self.value.upstream = self.frozen_value.upstream = upstream

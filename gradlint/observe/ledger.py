@@ -15,17 +15,10 @@ from torch.nn.parameter import is_lazy  # type: ignore[attr-defined, unused-igno
 
 from gradlint.observe import torch_private
 from gradlint.observe.code.frames import CallSite
-from gradlint.observe.entries import HiddenMember, Maker, OptimizerSite, PassEntry, TrainableEntry
+from gradlint.observe.entries import Maker, OptimizerSite, PassEntry, TrainableEntry
 from gradlint.observe.gradients import checksum, measure
-from gradlint.observe.values import (
-    CutSite,
-    TracedValue,
-    Upstream,
-    next_serial,
-    union,
-)
-
-__all__ = ["HiddenMember", "Ledger", "OptimizerSite", "PassEntry", "TrainableEntry", "shape_of"]
+from gradlint.observe.values import CutSite, TracedValue, Upstream, next_serial
+from gradlint.record.masks import indices, union
 
 KEPT_PASSES = 50  # from the start of the run, and as many from its end
 OPEN_PASSES = 16
@@ -82,13 +75,7 @@ class Ledger:
         self._refs: dict[int, weakref.ref[Tensor]] = {}
 
     def each(self, mask: int) -> Iterator[TrainableEntry]:
-        if not mask:
-            return
-        mask &= (1 << len(self.trainables)) - 1
-        while mask:
-            low = mask & -mask
-            yield self.trainables[low.bit_length() - 1]
-            mask ^= low
+        return (self.trainables[index] for index in indices(mask & ((1 << len(self.trainables)) - 1)))
 
     def add(self, tensor: Tensor, site: CallSite | None, maker: Maker) -> TrainableEntry:
         with self.lock:

@@ -89,7 +89,8 @@ class Names:
         assigned = "" if inline else self._assigned(trainable.site)  # in `y = nn.Linear(2, 2)(x)`, `y` is not the layer
         if trainable.maker != "layer" and assigned:
             return assigned
-        return ".".join(filter(None, [assigned or trainable.member[0], trainable.member[1]])) or "tensor"
+        holder = assigned or getattr(trainable.owner_class, "__name__", "")
+        return ".".join(filter(None, [holder, trainable.member])) or "tensor"
 
     def _assigned(self, site: CallSite | None) -> str:
         found = targets(self.syntax.statement(site.calls[0])) if site and site.calls else []
@@ -240,7 +241,7 @@ class Names:
         self._name(trainable, place)
         trainable.wrapped = False
         if registered and place.owner is not None:
-            trainable.owner, trainable.in_eval = weakref.ref(place.owner), not place.owner.training
+            trainable.owner_class, trainable.in_eval = type(place.owner), not place.owner.training
 
     def _name_computed(self, value: TracedValue, place: _Place) -> None:
         """Name a tensor that has a graph, and the one trainable behind it if that has no name of its own."""

@@ -5,7 +5,6 @@ Sets of trainables are integers, with a bit for each. Time goes in ticks: one pa
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -14,6 +13,7 @@ from gradlint.observe.code.frames import CallSite
 from gradlint.record.cut_kinds import (
     CutKind,
 )
+from gradlint.record.masks import union
 
 # How much besides trainables went into a value.
 ONLY_TRAINABLES, WITH_CONSTANTS, WITH_DATA = range(3)
@@ -152,13 +152,6 @@ def combined(inputs: Inputs, site: CallSite | None, tick: int, ingredients: int)
     made = TracedValue(live, upstream, site, tick, ingredients)
     made.second_order, made.scalars = second_order, scalars
     return made
-
-
-def union(masks: Iterable[int]) -> int:
-    total = 0
-    for mask in masks:
-        total |= mask
-    return total
 
 
 def join(first: Upstream | None, second: Upstream | None) -> Upstream | None:

@@ -11,8 +11,9 @@ from gradlint.observe.code.frames import CallSite
 from gradlint.observe.entries import TrainableEntry
 from gradlint.observe.ledger import shape_of
 from gradlint.observe.lineage import Lineage
-from gradlint.observe.values import WITH_CONSTANTS, CutSite, Inputs, TracedValue, Upstream, join, next_serial, union
+from gradlint.observe.values import WITH_CONSTANTS, CutSite, Inputs, TracedValue, Upstream, join, next_serial
 from gradlint.record.cut_kinds import NEW_TENSORS, OUT_OF_TORCH, CutKind
+from gradlint.record.masks import union
 
 LOW_VERSIONS = 4  # below this, versions are kept apart, since autograd's message names the one that it expected
 _ABSORBED = NEW_TENSORS | OUT_OF_TORCH | {CutKind.DETACH, CutKind.NO_GRAD}

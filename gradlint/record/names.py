@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 from collections import Counter
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from gradlint.record.finding import Location
 
@@ -52,22 +52,30 @@ def subject(names: list[str], everything: list[str]) -> Subject:
     """`net.*` where all of `net` is meant, and `blocks.*.gate.weight` where only the numbers differ."""
     if not names:
         return Subject("the model", False)
-    chosen = set(names)
-    spared = {prefix for name in everything if name not in chosen for prefix in _prefixes(name)}
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(next((prefix for prefix in _prefixes(name) if prefix not in spared), name), []).append(name)
-    parts = [_glob(group) for group in groups.values()]
-    numberless = [re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", part) for part in parts]
-    repeats = Counter(numberless)
-    others = [name for name in everything if name not in chosen]
-    exact = {g for g, n in repeats.items() if n > 1 and not any(fnmatchcase(o, g.replace("[", "[[]")) for o in others)}
-    parts = list(dict.fromkeys(g if g in exact else part for part, g in zip(parts, numberless, strict=True)))
+    others = set(everything) - set(names)
+    parts = _without_numbers(_by_module(names, others), others)
     quoted = [f"`{part}`" for part in parts]
     if len(quoted) > MOST_NAMED + 1:
         quoted[MOST_NAMED:] = [f"{len(quoted) - MOST_NAMED} more"]
     text = quoted[0] if len(quoted) == 1 else f"{', '.join(quoted[:-1])} and {quoted[-1]}"
     return Subject(text, len(quoted) > 1, tuple(parts))
+
+
+def _by_module(names: list[str], others: set[str]) -> list[str]:
+    """A glob for each module that holds some of `names`, and none of `others`."""
+    spared = {prefix for name in others for prefix in _prefixes(name)}
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(next((prefix for prefix in _prefixes(name) if prefix not in spared), name), []).append(name)
+    return [_glob(group) for group in groups.values()]
+
+
+def _without_numbers(parts: list[str], others: set[str]) -> list[str]:
+    """One glob for the parts that differ only in their numbers, unless it would match any of `others`."""
+    globs = [re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", part) for part in parts]
+    repeated = [glob for glob, count in Counter(globs).items() if count > 1]
+    exact = {glob for glob in repeated if not fnmatch.filter(others, glob.replace("[", "[[]"))}
+    return list(dict.fromkeys(glob if glob in exact else part for part, glob in zip(parts, globs, strict=True)))
 
 
 def _prefixes(name: str) -> list[str]:

@@ -47,30 +47,34 @@ def left_out(case: Case) -> Iterator[Diagnosis]:
     candidates = case.open(record.unapplied & ~case.excused["unapplied"])
     candidates = record.where(lambda each: each.current and (each.passed_by or not record.optimizers), candidates)
     for group in record.grouped(candidates, lambda each: (each.model or each, each.passed_by)):
-        first = record.first(group)
-        optimizer = first.passed_by
-        proof = _proof(case, group, optimizer)
-        victims, excuses = (proof.victims, proof.excuses) if proof else (group, EXCUSES)
-        location = optimizer.location if optimizer else None
-        if verdict := case.weigh("unapplied", victims, location or first.made_at, excuses, None):
-            why = proof.why if proof and proof.why else f"no optimizer holds {verdict.who.it}"
-            presumed = not proof and optimizers.is_separate(record, verdict.victims)
-            yield verdict.report(
-                "GRD404",
-                f"{verdict.who.never_updated}: {why}",
-                "left out here",
-                [case.origin(verdict.victims), ("unfrozen here, too late", record.first(victims).unfrozen_at)],
-                observed=case.in_every_step("a gradient and no update"),
-                status="not-updated",
-                hints=["omitted", "presumed"] if presumed else ["omitted"],
-                explains=proof.explains if proof else 0,
-            )
+        if diagnosis := _judged(case, group):
+            yield diagnosis
 
 
-def _proof(case: Case, victims: int, optimizer: Optimizer | None) -> _Proof | None:
-    record = case.record
-    if optimizer is None:
+def _judged(case: Case, group: int) -> Diagnosis | None:
+    record, first = case.record, case.record.first(group)
+    optimizer = first.passed_by
+    proof = _proof(case, group, optimizer) if optimizer else None
+    why, victims, excuses, explains = proof or _Proof("", group, EXCUSES)
+    location = optimizer.location if optimizer else None
+    verdict = case.weigh("unapplied", victims, location or first.made_at, excuses, None)
+    if verdict is None:
         return None
+    presumed = proof is None and optimizers.is_separate(record, verdict.victims)
+    return verdict.report(
+        "GRD404",
+        f"{verdict.who.never_updated}: {why or f'no optimizer holds {verdict.who.it}'}",
+        "left out here",
+        [case.origin(verdict.victims), ("unfrozen here, too late", record.first(victims).unfrozen_at)],
+        observed=case.in_every_step("a gradient and no update"),
+        status="not-updated",
+        hints=["omitted", "presumed"] if presumed else ["omitted"],
+        explains=explains,
+    )
+
+
+def _proof(case: Case, victims: int, optimizer: Optimizer) -> _Proof | None:
+    record = case.record
     if unfrozen := record.where(lambda each: each.unfrozen_at, victims):
         why = f"the {optimizer.label} was built while {case.subject(unfrozen).it_was} frozen"
         return _Proof(why, unfrozen, (*_UNSEEN, optimizers.in_eval_mode, hints.named_as_fixed))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlint.observe.recording import dead_ends, dropped, reuses
 from gradlint.observe.recording.crashes import CrashEvidence
 from gradlint.observe.recording.cuts import Cuts
-from gradlint.observe.recording.optimizers import Optimizers
+from gradlint.observe.recording.optimizers import ObservedOptimizers
 from gradlint.observe.recording.passes import passes
 from gradlint.observe.recording.run import ObservedRun
 from gradlint.observe.recording.trainables import trainables
@@ -13,7 +13,7 @@ from gradlint.record.record import Record
 
 
 def record_of(run: ObservedRun, cuts: Cuts, crash: CrashEvidence) -> Record:
-    ledger, optimizers = run.ledger, Optimizers(run)
+    ledger, optimizers = run.ledger, ObservedOptimizers(run)
     meant = run.meant | crash.meant
     starved = meant & ~run.fed & ~ledger.overwritten
     return Record(

@@ -38,8 +38,8 @@ def _bypassed(run: ObservedRun, unused: int) -> Iterator[DeadEnd]:
     wrappers = [(entry.attached_at[0], entry) for entry in run.each(unused) if entry.attached_at and entry.replaces]
     for site, first in dict(reversed(wrappers)).items():
         inner = run.where(lambda entry: entry.uses and entry.current, first.replaces)
-        wrapper = type(first.module())
-        if inner and _never_ran(run, getattr(getattr(wrapper, "forward", None), "__code__", None)):
+        wrapper = first.owner_class
+        if wrapper and inner and _never_ran(run, getattr(getattr(wrapper, "forward", None), "__code__", None)):
             victims = union(entry.bit for where, entry in wrappers if where is site)
             used = run.at(run.each(inner)[0].first_use)
             yield DeadEnd(

@@ -148,22 +148,26 @@ def _last_holder(run: ObservedRun, site: CallSite, victims: int) -> tuple[UserCa
     """The call whose result is not passed on, and the conditions under which its variable is read."""
     is_term, returned = bool(site.scalar_live & victims), None
     for call in site.calls:
-        statement, scope = run.syntax.statement(call), run.syntax.scope(call)
-        if statement is None or scope is None or isinstance(statement, ast.Return):
+        statement = run.syntax.statement(call)
+        if statement is None or isinstance(statement, ast.Return):
             continue
         if _is_statement(run, call):
             return (call, ()) if _only_gives_a_result(site, call) else None
         names = _variables_set(statement, several=returned is not None)
         if not names:
             return None
-        readers = _readers(run, call, statement, scope, names)
+        readers = _readers(run, call, names)
         if is_term and returned is None and any(isinstance(each, ast.Return) for each in readers):
             returned = call
         elif is_term or not readers:
-            return returned or call, guards_of([each.test for each in readers if isinstance(each, ast.If)])
+            return returned or call, _tests_among(readers)
         else:
             return None
     return None
+
+
+def _tests_among(statements: list[ast.stmt]) -> tuple[Guard, ...]:
+    return guards_of([each.test for each in statements if isinstance(each, ast.If)])
 
 
 def _only_gives_a_result(site: CallSite, call: UserCall) -> bool:
@@ -177,8 +181,9 @@ def _variables_set(statement: ast.stmt, *, several: bool) -> set[str]:
     return names if len(names) == len(found) and (several or len(names) == 1) else set()
 
 
-def _readers(run: ObservedRun, call: UserCall, statement: ast.stmt, scope: ast.AST, names: set[str]) -> list[ast.stmt]:
-    if _replaced_variable(run, call):
+def _readers(run: ObservedRun, call: UserCall, names: set[str]) -> list[ast.stmt]:
+    statement, scope = run.syntax.statement(call), run.syntax.scope(call)
+    if scope is None or _replaced_variable(run, call):
         return []
     return [
         node for node in within(scope) if isinstance(node, ast.stmt) and node is not statement and reads(node, names)

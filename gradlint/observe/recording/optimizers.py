@@ -15,7 +15,7 @@ from gradlint.record.masks import union
 from gradlint.record.trainables import Optimizer, Step
 
 
-class Optimizers(dict[OptimizerSite, Optimizer]):
+class ObservedOptimizers(dict[OptimizerSite, Optimizer]):
     def __init__(self, run: ObservedRun) -> None:
         self._run = run
         for site in run.optimizers:

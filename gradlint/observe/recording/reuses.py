@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from gradlint.observe.code.frames import CallSite, UserCall
@@ -13,6 +14,8 @@ from gradlint.observe.recording.run import ObservedRun
 from gradlint.observe.values import WITH_DATA, ReuseSite
 from gradlint.record.events import Keeper, Need, NonLeaf, Reuse
 from gradlint.record.finding import Location
+
+_CACHES = ("cache", "lru_cache", "cached_property")
 
 
 class _Store(NamedTuple):
@@ -44,7 +47,7 @@ def reuse(
     run: ObservedRun, site: ReuseSite, sources: int, one: PassEntry | None, observed: str, *, fails: bool = False
 ) -> Reuse:
     call = shared_frame(site.site, one.site if one else site.used_at)
-    store = _store_on_module(run, site.site)
+    store = _store_on_module(run, site.site, call)
     carried = one is not None and site in one.carried and not (store and store.is_memo)
     if store is None:
         store = _store_in_variable(run, site, call, one if carried else None)
@@ -77,13 +80,14 @@ def _store_in_variable(
     return _Store(later or run.syntax.of_statement(call), name)
 
 
-def _store_on_module(run: ObservedRun, site: CallSite) -> _Store | None:
-    """The statement that puts the tensor into an attribute, or into a function's cache."""
+def _store_on_module(run: ObservedRun, site: CallSite, shared: UserCall | None) -> _Store | None:
+    """The statement that puts the tensor into an attribute, or into the cache of a function that `shared` calls."""
+    returned_from = set(takewhile(lambda call: call is not shared, site.calls))
     for call in site.calls:
         node, scope = run.syntax.statement(call), run.syntax.scope(call)
         if node is None or not isinstance(scope, Function):
             continue
-        if any("cache" in callee(decorator) for decorator in scope.decorator_list):
+        if call in returned_from and any(callee(decorator) in _CACHES for decorator in scope.decorator_list):
             return _Store(run.syntax.of_node(call.filename, node), scope.name, Keeper.ATTRIBUTE, is_memo=True)
         names = {ast.unparse(container(target)) for target in targets(node)}
         later = [each for each in _simple_statements(scope) if each.lineno > node.lineno]

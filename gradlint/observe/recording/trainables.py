@@ -10,7 +10,7 @@ from typing import Literal
 from gradlint.observe.code.frames import CallSite
 from gradlint.observe.code.syntax import callee, flag_set_by
 from gradlint.observe.entries import OptimizerSite, TrainableEntry
-from gradlint.observe.recording.optimizers import Optimizers
+from gradlint.observe.recording.optimizers import ObservedOptimizers
 from gradlint.observe.recording.run import ObservedRun
 from gradlint.record.facts import TORCH
 from gradlint.record.masks import union
@@ -19,7 +19,7 @@ from gradlint.record.trainables import Freeze, Hiding, Remaking, Trainable, Trai
 _MAKE_DATA = TORCH["rewraps"] | TORCH["list_rewraps"] | {"from_numpy", "linspace", "arange"}
 
 
-def trainables(run: ObservedRun, optimizers: Optimizers, unapplied: int) -> list[Trainable]:
+def trainables(run: ObservedRun, optimizers: ObservedOptimizers, unapplied: int) -> list[Trainable]:
     recorder = _Recorder(run, optimizers)
     recorded = [recorder.one(entry) for entry in run.trainables]
     for entry, trainable in zip(run.trainables, recorded, strict=True):
@@ -30,7 +30,7 @@ def trainables(run: ObservedRun, optimizers: Optimizers, unapplied: int) -> list
 
 
 class _Recorder:
-    def __init__(self, run: ObservedRun, optimizers: Optimizers) -> None:
+    def __init__(self, run: ObservedRun, optimizers: ObservedOptimizers) -> None:
         self.run, self.optimizers = run, optimizers
         self.at, self.guards, self.first_trained_use = cache(run.at), cache(run.guards), cache(self._first_trained_use)
         self.written = union(cut.written for cut in run.cuts)
@@ -102,7 +102,7 @@ class _Recorder:
         trainable.upstream &= trainable.kind is not TrainableKind.PARAMETER
         if entry.hidden and entry.current and not entry.wrapped:
             location = self.run.statement_at(entry.hidden.site) or trainable.made_at
-            holds: Literal["parameters", "modules"] = "parameters" if entry.module() is None else "modules"
+            holds: Literal["parameters", "modules"] = "parameters" if entry.owner_class is None else "modules"
             trainable.hiding = Hiding(location, entry.hidden.attribute, entry.hidden.kind, holds)
         if not entry.is_parameter:
             self._add_use_of_tensor(entry, trainable)

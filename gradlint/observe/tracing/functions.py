@@ -11,8 +11,9 @@ from gradlint.observe import terms
 from gradlint.observe.code.frames import CallSite
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Args, Kwargs, Operation
-from gradlint.observe.values import WITH_DATA, Inputs, TracedValue, union
+from gradlint.observe.values import WITH_DATA, Inputs, TracedValue
 from gradlint.record.cut_kinds import CutKind
+from gradlint.record.masks import union
 
 
 class CustomFunctions:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import weakref
 from typing import Any
 
 import torch
@@ -137,7 +136,7 @@ class Trainables:
         parameters, _, children = torch_private.members(module)
         old = (parameters if isinstance(member, Tensor) else children).get(name)
         if isinstance(member, Tensor) and (trainable := self.ledger.by_id.get(id(member))) is not None:
-            trainable.owner, trainable.member = weakref.ref(module), (type(module).__name__, name)
+            trainable.owner_class, trainable.member = type(module), name
         if old is member or (old is None and not self.ledger.optimizers):
             return
         new, former = self.ledger.mask(_tensors(member)), self.ledger.mask(_tensors(old))

@@ -10,14 +10,14 @@ from gradlint.record.record import Record
 from gradlint.record.trainables import Trainable
 from gradlint.static.recording import dropped, non_leaves, overwrites, reuses
 from gradlint.static.recording.cuts import cuts_of
-from gradlint.static.recording.optimizers import Optimizers
+from gradlint.static.recording.optimizers import TracedOptimizers
 from gradlint.static.recording.passes import passes
 from gradlint.static.recording.run import TracedRun, at
 from gradlint.static.recording.trainables import trainables
 
 
 def record_of(run: TracedRun) -> Record:
-    trace, optimizers, cuts = run.trace, Optimizers(run), cuts_of(run)
+    trace, optimizers, cuts = run.trace, TracedOptimizers(run), cuts_of(run)
     recorded = trainables(run, optimizers)
     return Record(
         observed=False,

@@ -9,7 +9,7 @@ from gradlint.static.trace import ClearEvent, PassEvent, StepEvent
 from gradlint.static.values import OUTSIDE, OptimizerValue
 
 
-class Optimizers(dict[OptimizerValue, Optimizer]):
+class TracedOptimizers(dict[OptimizerValue, Optimizer]):
     def __init__(self, run: TracedRun) -> None:
         self._run = run
         trace = run.trace

@@ -104,17 +104,20 @@ class _Recorder:
 
     def _terms(self, event: PassEvent, useful: int) -> Iterator[Term]:
         addends = list(sums.addends(event, useful))
-        dead = [each for each in addends if each.cuts and not each.node.live & useful]
-        # `x - x.detach()`: the same value is in the loss with its history.
-        detached = (node for each in dead for node in sums.summands(each.node) if node.op is Op.DETACHED)
-        twice = {source for node in detached for source in node.parents if source in self._live_parts}
+        dead = {each.node for each in addends if each.cuts and not each.node.live & useful}
+        twice = self._also_live(dead)
         for addend in addends:
             node = addend.node
-            is_dead = addend.cuts and not node.live & useful
+            is_dead = addend.cuts and node in dead
             paths = self._dead_paths(addend, event, twice) if is_dead else self._paths(addend.cuts, event)
             yield _term(addend, node.live, paths, whole=node is event.loss)
         if event.certain and any(cut.kind in INTO_WEIGHTS for cut in self.trace.cuts_in(event.loss.cuts)):
             yield from self._terms_after_writes(event, useful)
+
+    def _also_live(self, dead: set[Tensor]) -> set[Tensor]:
+        """The `x` of each `x - x.detach()`: what is detached in a dead term, and in a loss with its history too."""
+        detached = (node for term in dead for node in sums.summands(term) if node.op is Op.DETACHED)
+        return {source for node in detached for source in node.parents if source in self._live_parts}
 
     def _terms_after_writes(self, event: PassEvent, useful: int) -> Iterator[Term]:
         """After a write into a model, the arguments and an unknown loss function are not what a term is for."""

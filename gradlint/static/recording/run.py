@@ -57,8 +57,10 @@ class TracedRun:
         self.unseen_models = self.where(lambda each: each.kind == "unseen" and each.proven)
         self.unproven = self.where(lambda each: not each.proven)
         self.unapplied = self.filled & ~(self.held | self.wanted | self.unseen_models | self.unproven)
-        exact = all(optimizer.exact for optimizer in trace.optimizers)
-        self.sees_all_optimizers = trace.complete and bool(self.backwards) and exact
+
+    @cached_property
+    def sees_all_optimizers(self) -> bool:
+        return self.trace.complete and bool(self.backwards) and all(each.exact for each in self.trace.optimizers)
 
     def where(self, test: Callable[[TrainableState], object]) -> int:
         return union(trainable.bit for trainable in self.trace.trainables if test(trainable))

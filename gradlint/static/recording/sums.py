@@ -75,12 +75,13 @@ def addends(one: PassEvent, alive: int) -> Iterator[Addend]:
         living = tuple(part for part in parts if part.live & alive)
         if not living:
             yield Addend(node, node.cuts | around)
-        for part in node.parents if living else []:
+            continue
+        for part in [each for each in node.parents if each not in living]:
             if node.op in _SUMS and _is_dead_term(part, living, one, scalar):
                 yield Addend(part, part.cuts, node, living)
-            elif part not in living:
+            else:
                 around |= part.cuts
-            if node.op in _SUMS and part not in living:
+            if node.op in _SUMS:
                 yield from _useless(part)
         stack += ((part, scalar and node.op is not Op.SUM, around) for part in reversed(living))
 
@@ -93,7 +94,7 @@ def _useless(part: Tensor) -> list[Addend]:
 
 def _is_dead_term(part: Tensor, living: tuple[Tensor, ...], one: PassEvent, scalar: bool) -> bool:
     """In `(prediction - target).mean()` the target is no term."""
-    if part in living or not part.came_through_cut:
+    if not part.came_through_cut:
         return False
     if scalar or not part.stage:
         return scalar

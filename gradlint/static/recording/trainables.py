@@ -9,7 +9,7 @@ from gradlint.record.masks import union
 from gradlint.record.trainables import Trainable, TrainableKind
 from gradlint.static.recording import whereabouts
 from gradlint.static.recording.names import Namer
-from gradlint.static.recording.optimizers import Optimizers
+from gradlint.static.recording.optimizers import TracedOptimizers
 from gradlint.static.recording.run import TracedRun, ancestors, at
 from gradlint.static.values import OUTSIDE, ModuleValue, Op, TrainableState
 
@@ -21,7 +21,7 @@ _KINDS = {
 }
 
 
-def trainables(run: TracedRun, optimizers: Optimizers) -> list[Trainable]:
+def trainables(run: TracedRun, optimizers: TracedOptimizers) -> list[Trainable]:
     """The first stands for the arguments of the code under analysis."""
     recorder = _Recorder(run, optimizers)
     recorded = {state: recorder.one(state) for state in run.trace.trainables}
@@ -43,7 +43,7 @@ def _modules_around(state: TrainableState) -> Iterator[ModuleValue]:
 
 
 class _Recorder:
-    def __init__(self, run: TracedRun, optimizers: Optimizers) -> None:
+    def __init__(self, run: TracedRun, optimizers: TracedOptimizers) -> None:
         self.run, self.optimizers, self.namer = run, optimizers, Namer()
 
     def one(self, state: TrainableState) -> Trainable:
@@ -71,8 +71,7 @@ class _Recorder:
         trainable.is_weight = _is_main_weight(state) or (state.kind != "layer" and bool(state.bit & self._multiplied))
         if not state.bit & run.unapplied:
             return
-        temporary = state.kind == "bare" and (state.loaded or state.in_forward or state.depth > 1 or not state.name)
-        trainable.is_state = not trainable.hiding and bool(state.loops or temporary)
+        trainable.is_state = not trainable.hiding and _is_temporary(state)
         backward = next(one for one in run.passes if one.accumulates and one.feeds & state.bit)
         step = run.next_step(backward)
         if step and step.optimizer and step.optimizer.site and (run.trace.whole_program or run.trace.subject):
@@ -113,6 +112,12 @@ class _Recorder:
                     trainable = recorded[state]
                     trainable.attached_at, trainable.replaces = at(site), old
                     trainable.passed_by = self.optimizers[optimizer]
+
+
+def _is_temporary(state: TrainableState) -> bool:
+    """Whether it is made in a loop, or is a plain tensor that is made from data or that no outer variable keeps."""
+    passing = state.loaded or state.in_forward or state.depth > 1 or not state.name
+    return bool(state.loops or (state.kind == "bare" and passing))
 
 
 def _is_main_weight(state: TrainableState) -> bool:
