@@ -19,8 +19,6 @@ Linearity = Literal["", "add", "subtract", "join", "multiply", "divide", "keep"]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-CLAMPS = facts.TORCH["clamps"]
-
 # Python's own protocols, whose results lineage does not follow.
 _PROTOCOLS = (
     *("__bool__", "__contains__", "__dir__", "__dlpack__", "__dlpack_device__", "__hash__", "__index__", "__len__"),

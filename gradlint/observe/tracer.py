@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gradlint.observe.code.frames import CallSite
 from gradlint.observe.code.syntax import Syntax
 from gradlint.observe.lineage import Lineage
 from gradlint.observe.operations import Args, Kwargs, Operation
@@ -15,7 +14,6 @@ from gradlint.observe.tracing.grad_access import GradAccess
 from gradlint.observe.tracing.in_place import InPlaceOperations
 from gradlint.observe.tracing.results import Results
 from gradlint.observe.tracing.trainables import Trainables
-from gradlint.observe.values import TracedValue
 from gradlint.observe.writes import Writes
 
 
@@ -28,7 +26,6 @@ class Tracer:
         self.in_place = InPlaceOperations(self.results, self.writes)
         self.grad_access = GradAccess(lineage, self.writes, self.trainables)
         self.custom = CustomFunctions(lineage)
-        self.functions = self.custom.applied_at
         # By an operation's role, what to call with its arguments and its result.
         self.after: dict[str, Callable[[Operation, Args, Kwargs, Any], None]] = {
             "plain": self.results.compute,
@@ -43,10 +40,6 @@ class Tracer:
             "set-data": self.in_place.set_data,
             "get-requires-grad": self._get_requires_grad,
         }
-
-    @property
-    def missing_gradient(self) -> tuple[TracedValue, CallSite] | None:
-        return self.grad_access.missing
 
     def _get_requires_grad(self, operation: Operation, args: Args, kwargs: Kwargs, requires_grad: Any) -> None:
         if not requires_grad:

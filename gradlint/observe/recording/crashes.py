@@ -184,9 +184,9 @@ def _unfinished_reduction(run: ObservedRun) -> CrashEvidence:
 
 def _missing_gradient(run: ObservedRun, error: BaseException) -> CrashEvidence:
     """A hand-written update has tripped over a `.grad` of None."""
-    if run.tracer.missing_gradient is None or "NoneType" not in str(error):
+    if run.tracer.grad_access.missing is None or "NoneType" not in str(error):
         return CrashEvidence()
-    value, site = run.tracer.missing_gradient
+    value, site = run.tracer.grad_access.missing
     lines = [
         line
         for frame, line in traceback.walk_tb(error.__traceback__)

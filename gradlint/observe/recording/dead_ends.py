@@ -25,7 +25,7 @@ def dead_ends(run: ObservedRun, starved: int) -> list[DeadEnd]:
 
 
 def _in_functions(run: ObservedRun, connected: int) -> Iterator[DeadEnd]:
-    for site, (function, given) in list(run.tracer.functions.items()):
+    for site, (function, given) in list(run.tracer.custom.applied_at.items()):
         if connected & given:
             location = run.syntax.of_return(function, "backward") or run.at(site)
             yield DeadEnd(

@@ -44,8 +44,8 @@ def _how_thrown_away(run: ObservedRun, site: CallSite) -> tuple[Drop, str] | Non
         variable = _replaced_variable(run, call) if is_term and not site.bit & run.ledger.reached_scalars else ""
         return (Drop.REPLACED, variable) if variable else None
     node = run.syntax.node(call)
-    if site in run.tracer.functions and callee(node) == "apply":
-        return Drop.FUNCTION, run.tracer.functions[site][0].__name__
+    if site in run.tracer.custom.applied_at and callee(node) == "apply":
+        return Drop.FUNCTION, run.tracer.custom.applied_at[site][0].__name__
     return (Drop.SUM, "") if is_term and (isinstance(node, ast.BinOp) or callee(node) in ("add", "sub")) else None
 
 
