@@ -78,6 +78,7 @@ class CutPath:
     last: bool = True  # no other cut comes after it
     bypassed: bool = False  # a live path goes round it
     cancelled: bool = False  # the same value is in the loss with its history, as in `x - x.detach()`
+    in_sibling: bool = False  # a live part of the same sum depends on it too
     served: int = 0  # the trainables that the value does train, as a loss of its own
 
 

@@ -2,8 +2,10 @@
 
 import inspect
 import pkgutil
+import re
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -137,3 +139,9 @@ def test_excuses_that_read_names_or_sizes_only_lower():
 def test_each_excuse_has_a_name_of_its_own():
     names = [excuse.name for module in excuse_modules() for excuse in excuses_in(module)]
     assert len(names) == len(set(names))
+
+
+def test_the_manual_names_every_excuse_that_withholds():
+    table = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text().split("These withhold")[1].split("\n\n")[0]
+    withholding = {each.name for module in excuse_modules() for each in excuses_in(module) if not each.only_lowers}
+    assert set(re.findall(r"`([a-z-]+)`", table)) == withholding

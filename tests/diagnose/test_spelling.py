@@ -25,12 +25,13 @@ for _ in range(4):
     optimizer.step()
 """
 NO_STEP = """
-net = mlp(4, 3)
-adam = Adam(net.parameters())
+import torch
+net = torch.nn.Linear(4, 3)
+adam = torch.optim.Adam(net.parameters())
 NAME = torch.optim.lr_scheduler.StepLR(adam, 10)
 for _ in range(4):
     adam.zero_grad()
-    net(batch()).mean().backward()
+    net(torch.ones(4)).mean().backward()
     NAME.step()
 """
 
@@ -50,13 +51,18 @@ def verdicts(folder, code):
         (LEFT_ASIDE, "value_total", ("GRD310", "error")),
         (LEFT_ASIDE, "state_cost", ("GRD310", "error")),
         (LEFT_ASIDE, "logged_total", ("GRD310", "note")),
-        (NO_STEP, "scheduler", ("GRD405", "error")),
-        (NO_STEP, "decay", ("GRD405", "error")),
     ],
     ids=lambda value: value if isinstance(value, str) and value.isidentifier() else "",
 )
 def test_a_name_never_erases_a_finding(tmp_path, code, name, expected):
     assert verdicts(tmp_path, code.replace("NAME", name)) == [expected]
+
+
+@pytest.mark.parametrize("name", ["scheduler", "decay"])
+def test_a_scheduler_is_known_by_its_class(tmp_path, name):
+    script = tmp_path / "train.py"
+    script.write_text(NO_STEP.replace("NAME", name))
+    assert [found[:2] for found in summary(observe(script)[0])] == [("GRD405", "error")]
 
 
 @pytest.mark.parametrize("use", ["mlp_out * torch.ones(8)", "mlp_out * torch.ones(9)", "mlp_out @ torch.ones(30, 3)"])

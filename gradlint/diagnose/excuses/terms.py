@@ -48,6 +48,8 @@ def baseline(record: Record, victims: int, blocked: Blocked) -> bool:
 @withholds("a live term has the same value as its target or its weight")
 def also_a_target(record: Record, victims: int, blocked: Blocked) -> bool:
     """Such as the entropy of a teacher, which is the constant half of a divergence from it."""
+    if blocked.path.in_sibling:
+        return blocked.cut.kind not in INTO_WEIGHTS
     return is_explicit(blocked) and blocked.cut in record.cuts_in_live_terms
 
 

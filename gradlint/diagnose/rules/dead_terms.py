@@ -51,8 +51,8 @@ def _culprits(case: Case) -> Iterator[Blocked]:
 def _victims(case: Case, blocked: Blocked) -> int:
     """What another cut starves has its error already, but a note does not settle a dead term."""
     alike = (path for path in blocked.term.paths if path.last and path.cut.kind is blocked.cut.kind)
-    repeats = (path for path in blocked.backward.paths if path.cut.cause == blocked.cut.cause)  # as in a loop
-    behind = union(path.sources for path in (*alike, *repeats))
+    repeats = (path for path in blocked.backward.paths if path.cut.location == blocked.cut.location)  # as in a loop
+    behind = union(path.sources & ~path.served for path in alike) | union(path.sources for path in repeats)
     victims = behind & blocked.backward.intended & ~case.allowed
     settled = union(each.victims for each in case.diagnoses if each.finding.severity == "error")
     return victims & ~(settled & case.explained) or victims & case.record.fed

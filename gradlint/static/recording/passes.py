@@ -138,6 +138,7 @@ class _Recorder:
             cut = events[path.cut]
             path.certain = cut.proven or not _predictions(addend.living).isdisjoint(_arguments(cut.source))
             path.served = 0 if self._live_parts.isdisjoint(sums.losses_in(cut.source)) else EVERYTHING
+            path.in_sibling = any(node.cuts & cut.bit for node in addend.living)
             path.cancelled = bool(twice) and _is_cancelled(cut, twice)
         return paths
 
