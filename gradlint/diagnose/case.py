@@ -133,14 +133,14 @@ class Case:
 
     def _skip(self, harm: Harm, victims: int, location: Location | None, excuse: Excuse[E]) -> None:
         self.excused[harm] |= victims
-        if location := location or self.record.first(victims).made_at:
+        location = location or self.record.first(victims).made_at
+        if location and self._known(victims):
             message = f"{_HARMS[harm].format(self.subject(victims))}, but {excuse.reason}"
             self.skipped.append(Skipped(excuse.name, message, location, excused=True))
 
     def add(self, new: Diagnosis) -> None:
         """A line has one finding. An error takes the place of a note there, and of a note about the same cut."""
-        unknown = self.record.where(lambda trainable: trainable.kind is TrainableKind.UNKNOWN, new.victims)
-        self.explained |= (new.victims | new.explains) & ~unknown
+        self.explained |= self._known(new.victims | new.explains)
         if new.finding.severity == "error":
             self.diagnoses = [old for old in self.diagnoses if not _gives_way(old, new)]
         for index, old in enumerate(self.diagnoses):
@@ -152,6 +152,10 @@ class Case:
                 return
         self.diagnoses.append(new)
 
+    def _known(self, mask: int) -> int:
+        """Those that are known to be trainables."""
+        return self.record.where(lambda trainable: trainable.kind is not TrainableKind.UNKNOWN, mask)
+
     def blamed(self, *, in_errors: bool = False) -> set[object]:
         """The causes of the cuts that findings blame."""
         found = [each for each in self.diagnoses if each.finding.severity == "error" or not in_errors]
@@ -160,9 +164,7 @@ class Case:
     # Words.
 
     def names_of(self, mask: int) -> list[str]:
-        trainables = self.record.each(mask)
-        known = [each for each in trainables if each.kind is not TrainableKind.UNKNOWN] or trainables
-        return list(dict.fromkeys(each.name for each in known if each.name))
+        return list(dict.fromkeys(each.name for each in self.record.each(self._known(mask) or mask) if each.name))
 
     def subject(self, mask: int) -> names.Subject:
         return names.subject(self.names_of(mask), self._all_names)

@@ -51,7 +51,7 @@ def _is_network(record: Record, victims: int) -> bool:
     )
 
 
-@spares("it is a batch, a hidden state, or otherwise made for one use")
+@spares("it is made inside a loop, or for one use as a batch or a hidden state is")
 def state(record: Record, victims: int, _: object) -> int:
     return record.where(lambda each: each.is_state, victims)
 
