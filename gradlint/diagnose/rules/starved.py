@@ -34,7 +34,7 @@ EXCUSES = (*cuts.HARMLESS, *_OF_ANY_CUT)
 def cut_off(case: Case) -> Iterator[Diagnosis]:
     starved = case.open(case.record.starved)
     candidates: list[Blocked] = []
-    for one in case.record.passes if starved else []:
+    for one in case.record.passes:
         # A GAN detaches its fakes for the critic's loss, which says nothing about the generator's.
         candidates += (Blocked.loss(path, one) for path in one.paths if path.sources & starved & one.intended)
     yield from _blame(case, starved, candidates)

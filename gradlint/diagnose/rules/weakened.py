@@ -22,7 +22,7 @@ EXCUSES = (
     hints.cut_by_option,
     hints.cut_on_schedule,
 )
-_USES = {
+_USES: dict[Use | None, str] = {
     Use.EQUATION: "the derivative goes straight into the loss",
     Use.LATENT: "the loss uses the sample, and not its log_prob",
 }
@@ -52,7 +52,7 @@ def _sign_of_harm(record: Record, victims: int, group: list[Blocked]) -> str:
         return ""
     if cut.before_every_pass and cut.had_graph and cut.written & record.filled and not cut.blends:
         return "the weights are written anew for every pass"
-    return _USES.get(cut.use, "") if cut.use else ""
+    return _USES.get(cut.use, "")
 
 
 @rule(Turn.WEAKENED)
@@ -62,7 +62,9 @@ def only_penalised(case: Case) -> Iterator[Diagnosis]:
     terms = [term for one in record.passes if one.accumulates for term in one.terms]
     with_data = [term for term in terms if term.uses_data]
     penalised = union(term.live for term in terms) & ~union(term.live for term in with_data) & record.meant
-    for group in _last_cuts(case) if penalised else []:
+    if not penalised:
+        return
+    for group in _last_cuts(case):
         blocked = group[-1]
         cut_off = union(path.sources for term in with_data for path in term.paths if path.cut is blocked.cut)
         victims = case.open(penalised & cut_off & union(each.backward.intended for each in group))

@@ -74,8 +74,7 @@ def _region_of(run: ObservedRun, cut: CutSite) -> _Region | None:
     if cut.kind is not CutKind.NO_GRAD:
         return None
     for call in cut.site.calls:
-        node = run.syntax.node(call)
-        for above in run.syntax.file(call.filename).ancestors(node) if node else []:
+        for above in run.around(call):
             if opener := next((each for each in _openers(above) if callee(each) in _SWITCHES), None):
                 return _Region(run.syntax.of_call(call), run.syntax.of_node(call.filename, opener))
             if isinstance(above, Function):

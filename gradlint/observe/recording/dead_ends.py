@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gradlint.observe.code.syntax import attributes_stored, callee, start_of
 from gradlint.observe.entries import TrainableEntry
-from gradlint.observe.recording.run import ObservedRun
+from gradlint.observe.recording.run import ObservedRun, calls_of
 from gradlint.record.events import DeadEnd, Obstacle
 from gradlint.record.masks import union
 
@@ -83,7 +83,7 @@ def _by_attribute(run: ObservedRun, mask: int) -> dict[_Attribute, int]:
 
 def _attribute(run: ObservedRun, entry: TrainableEntry) -> _Attribute | None:
     """The innermost `self.name = ...` that made it."""
-    for call in entry.site.calls if entry.site else []:
+    for call in calls_of(entry.site):
         statement = run.syntax.statement(call)
         if statement is not None and (stored := attributes_stored(statement)):
             above = run.syntax.file(call.filename).ancestors(statement)

@@ -11,7 +11,7 @@ from gradlint.observe.entries import TrainableEntry
 from gradlint.observe.recording import record_of
 from gradlint.observe.recording.crashes import CrashEvidence
 from gradlint.observe.recording.cuts import Cuts
-from gradlint.observe.recording.run import ObservedRun, is_bare
+from gradlint.observe.recording.run import ObservedRun, calls_of, is_bare
 from gradlint.record.finding import ListedCut, Location, Parameter, Status
 from gradlint.record.masks import union
 from gradlint.record.observation import Observation, SeenTrainable, Sighting
@@ -109,7 +109,7 @@ def _status_without_gradient(run: ObservedRun, entry: TrainableEntry) -> tuple[S
 
 
 def _calls(run: ObservedRun, site: CallSite | None) -> tuple[Location, ...]:
-    return tuple(run.syntax.of_call(call) for call in site.calls) if site else ()
+    return tuple(run.syntax.of_call(call) for call in calls_of(site))
 
 
 def _seen(run: ObservedRun, name: str, entry: TrainableEntry) -> SeenTrainable:

@@ -57,18 +57,11 @@ class ObservedOptimizers(dict[OptimizerSite, Optimizer]):
         passes = [one for one in run.backwards if one.got & graded]
         lost = [one for one in passes if one.got & never and one.cleared_at]
         if site.cleared_steps and passes and not graded & run.updated:
-            step.cleared, step.cleared_at, step.filled_at = (
-                graded,
-                run.statement_at(site.cleared_at),
-                run.at(passes[-1].site),
-            )
+            step.cleared = graded
+            step.cleared_at, step.filled_at = run.statement_at(site.cleared_at), run.at(passes[-1].site)
         elif site.steps > 1 and len(lost) > 1 and _calls_zero_grad(run.statement(lost[-1].cleared_at)):
-            step.cleared, step.cleared_at, step.filled_at = (
-                never,
-                run.statement_at(lost[-1].cleared_at),
-                run.at(lost[-1].site),
-            )
-            step.guards = run.all_guards
+            step.cleared, step.guards = never, run.all_guards
+            step.cleared_at, step.filled_at = run.statement_at(lost[-1].cleared_at), run.at(lost[-1].site)
         return step
 
     def _lost_on_rebuild(self, site: OptimizerSite) -> int:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from gradlint.observe.code.frames import CallSite, UserCall
 from gradlint.observe.code.syntax import Function, attributes_stored, callee, container, reads, targets, within
 from gradlint.observe.entries import PassEntry
-from gradlint.observe.recording.run import ObservedRun
+from gradlint.observe.recording.run import ObservedRun, calls_of
 from gradlint.observe.values import WITH_DATA, ReuseSite
 from gradlint.record.events import Keeper, Need, NonLeaf, Reuse
 from gradlint.record.finding import Location
 
-_CACHES = ("cache", "lru_cache", "cached_property")
+_CACHES = {"cache", "lru_cache", "cached_property"}
 
 
 class _Store(NamedTuple):
@@ -87,7 +87,7 @@ def _store_on_module(run: ObservedRun, site: CallSite, shared: UserCall | None) 
         node, scope = run.syntax.statement(call), run.syntax.scope(call)
         if node is None or not isinstance(scope, Function):
             continue
-        if call in returned_from and any(callee(decorator) in _CACHES for decorator in scope.decorator_list):
+        if call in returned_from and not _CACHES.isdisjoint(map(callee, scope.decorator_list)):
             return _Store(run.syntax.of_node(call.filename, node), scope.name, Keeper.ATTRIBUTE, is_memo=True)
         names = {ast.unparse(container(target)) for target in targets(node)}
         later = [each for each in _simple_statements(scope) if each.lineno > node.lineno]
@@ -114,7 +114,7 @@ def _attribute_store(run: ObservedRun, call: UserCall, store: ast.stmt, scope: F
 def shared_frame(made: CallSite, used: CallSite | None) -> UserCall | None:
     """The call behind `made` in the innermost function that also leads to `used`."""
     shared = made.calls[-1] if made.calls else None
-    for call, other in zip(reversed(made.calls), reversed(used.calls if used else ()), strict=False):
+    for call, other in zip(reversed(made.calls), reversed(calls_of(used)), strict=False):
         if call.code is not other.code:
             break
         shared = call

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from gradlint.observe.code.frames import CallSite
+from gradlint.observe.code.frames import CallSite, UserCall
 from gradlint.observe.code.syntax import Syntax, callee
 from gradlint.observe.entries import PassEntry, TrainableEntry
 from gradlint.observe.names import Names
@@ -119,12 +119,16 @@ class ObservedRun:
 
     def guards(self, site: CallSite | None) -> tuple[Guard, ...]:
         """The conditions that had to hold for the code to come there."""
-        tests: list[ast.expr] = []
-        for call in site.calls if site else []:
-            if node := self.syntax.node(call):
-                for above in self.syntax.file(call.filename).ancestors(node):
-                    tests += _tests_of(above)
-        return guards_of(tests)
+        return guards_of([test for call in calls_of(site) for node in self.around(call) for test in _tests_of(node)])
+
+    def around(self, call: UserCall) -> Iterator[ast.AST]:
+        """The syntax that encloses a call, from the inside out."""
+        if node := self.syntax.node(call):
+            yield from self.syntax.file(call.filename).ancestors(node)
+
+
+def calls_of(site: CallSite | None) -> tuple[UserCall, ...]:
+    return site.calls if site else ()
 
 
 def _tests_of(node: ast.AST) -> list[ast.expr]:

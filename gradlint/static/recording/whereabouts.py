@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Literal
 
 from gradlint.record.masks import union
@@ -16,19 +18,24 @@ Recorded = dict[TrainableState, Trainable]
 
 def add_hidings(run: TracedRun, recorded: Recorded) -> None:
     lost = run.unapplied & run.where(lambda each: each.in_init)
+    if not lost:
+        return
+    registered = cache(lambda: _registered(run))
     for module in run.trace.modules:
-        for name, site in module.stored_at.items() if module.cls is not None and lost else []:
-            for value in options(module.slots.get(name) or module):
-                own = [each for each in run.trace.members(_hidden_in(value) & lost) if each.born > module.born]
-                registered = _registered(run) if own else 0
-                for state in own:
-                    if not state.bit & registered:
-                        container, holds = _describe(value)
-                        recorded[state].hiding = Hiding(at(site), name, container, holds, _lists_parameters(module))
+        for hiding, hidden in _hiding_places(module, lost):
+            for state in run.trace.members(hidden):
+                if state.born > module.born and not state.bit & registered():
+                    recorded[state].hiding = hiding
 
 
-def _lists_parameters(module: ModuleValue) -> bool:
-    return module.cls is not None and any("parameters" in cls.statements for cls in module.cls.lineage)
+def _hiding_places(module: ModuleValue, lost: int) -> Iterator[tuple[Hiding, int]]:
+    if module.cls is None:
+        return
+    lists_parameters = any("parameters" in cls.statements for cls in module.cls.lineage)
+    for name, site in module.stored_at.items():
+        for value in options(module.slots.get(name) or module):
+            if hidden := _hidden_in(value) & lost:
+                yield Hiding(at(site), name, *_describe(value), lists_parameters), hidden
 
 
 def _hidden_in(value: Value) -> int:
