@@ -42,6 +42,11 @@ def _analyse(project: Project, path: str) -> Result:
         return analyse_root(project, path)
 
 
+# CPython keeps frames in blocks of 16 KB, and maps and unmaps one whenever a deep recursion crosses a block's edge.
+# A frame just past a power of two gets a block of twice its size, which leaves the calls below it a megabyte.
+_analyse.__code__ = _analyse.__code__.replace(co_stacksize=2**17)
+
+
 @contextmanager
 def _room() -> Iterator[None]:
     """The collector would go over the trees again and again, and double the time. One pass for each file is enough."""
