@@ -129,5 +129,5 @@ def note_store(run: Run, value: Value, name: str, owner: Instance | None, depth:
 def _is_result(node: Tensor) -> bool:
     """Whether it is computed from trainables, rather than one of them."""
     if node.op is Op.EITHER and node.alias:
-        return any(map(_is_result, node.parents))
+        return False
     return node.reaches_trainable and node.op is not Op.TRAINABLE

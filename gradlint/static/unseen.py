@@ -11,8 +11,10 @@ from gradlint.static.python.values import (
     ITEMS,
     Arguments,
     Bound,
+    ClassValue,
     Constant,
     Dictionary,
+    FunctionValue,
     Instance,
     Sequence,
     Unknown,
@@ -42,7 +44,9 @@ def reach(run: Run, values: list[Value], *, escapes: bool = False, results: bool
         if type(value) is Constant or value in seen:
             continue
         if len(seen) == _MOST_REACHED:
-            run.trace.add_gap("too-many-choices", "this object has too many parts to follow them all", run.frame.site)
+            run.trace.add_gap(
+                "too-many-choices", "an object here has too many parts to follow them all", run.frame.site
+            )
             break
         seen.add(value)
         if type(value) is Tensor:
@@ -86,9 +90,17 @@ def _is_plain_container(value: Value) -> bool:
 def lose_track(run: Run, values: list[Value], reason: str, message: str) -> Value:
     """What stands for some values that are not followed any further."""
     lost = reach(run, values, escapes=True)
-    run.trace.add_gap(reason, message, run.frame.site)
+    if _skips_code(reason, values):
+        run.trace.add_gap(reason, message, run.frame.site)
     run.escape(lost, reason, message)
     return Unknown(holds=lost)
+
+
+def _skips_code(reason: str, choices: list[Value]) -> bool:
+    """Whether code of the project is left out, which is a gap even if no trainable is known to escape."""
+    if reason == "too-many-choices":
+        return any(isinstance(each, FunctionValue | Bound | ClassValue | Instance) for each in choices)
+    return reason != "unseen-code"
 
 
 def escape_by(run: Run, call: Arguments, trainables: int, message: str = "", reason: str = "unseen-code") -> None:
@@ -129,9 +141,10 @@ def callbacks(run: Run, call: Arguments, args: list[Value]) -> list[Tensor]:
 
 def call_of(run: Run, call: Arguments, reason: str, message: str, callees: list[Value]) -> Value:
     """The result of a call of the project's code that is not followed."""
-    if reason != "unseen-code":
-        run.trace.add_gap(reason, message, call.site)
-    return call_function(run, call, message, reason, own=reach(run, callees))
+    own = reach(run, callees)
+    if own or _skips_code(reason, callees):
+        run.trace.add_gap(reason, message, call.site, own)
+    return call_function(run, call, message, reason, own=own)
 
 
 def call_function(

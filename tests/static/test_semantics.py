@@ -106,6 +106,7 @@ LOOKERS = {
     "import logging; logger = logging.getLogger()": "logger.info(a)",
     "import wandb": "wandb.watch(a)",
     "import wandb; run = wandb.init() if sys.argv[1:] else None": "run.watch(a)",
+    "import thop": "thop.profile(a, inputs=(x,))",
     "from torchinfo import summary as describe": "describe(a)",
     "from torch.utils.tensorboard import SummaryWriter; writer = SummaryWriter()": "writer.add_graph(a, x)",
     "writer = somelib.make()": "writer.put('features', a(x))",

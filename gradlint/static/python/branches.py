@@ -28,7 +28,6 @@ from gradlint.static.python.values import (
 _T = TypeVar("_T")
 
 _MOST_OPTIONS = 24
-_BY_CONTENT = (Constant, External)  # two of these are the same if they are equal
 _MERGEABLE = (Tracked, Constant, Unknown)
 
 
@@ -55,32 +54,35 @@ def truth(run: State, value: Value | None) -> bool | None:
 
 def join(run: State, values: Iterable[Value]) -> Value:
     """A value that stands for any of these."""
-    found: dict[object, Value] = {}
-    for value in values:
-        for option in value.options if type(value) is Union else (value,):
-            found[_identity(option) if type(option) in _BY_CONTENT else option] = option
-    found.pop(MISSING, None)
+    found = _distinct(values)
     if len(found) < 2:
-        return found.popitem()[1] if found else Unknown()
+        return found[0] if found else Unknown()
     run.spend(len(found) // 8)
-    mergeable: list[Value] = []
-    others: list[Value] = []
-    for value in found.values():
-        (mergeable if isinstance(value, _MERGEABLE) else others).append(value)
+    mergeable: list[Value] = [value for value in found if isinstance(value, _MERGEABLE)]
+    others = [value for value in found if not isinstance(value, _MERGEABLE)] if len(mergeable) < len(found) else []
     if len(mergeable) > 1:
         mergeable = run.merge_tracked(mergeable)
     if len(others) > 1:
         others = _merge_tuples(run, others)
-    distinct = others + mergeable
-    if len(distinct) > _MOST_OPTIONS:
-        return run.lose_track(distinct, "too-many-choices", f"a value is one of more than {_MOST_OPTIONS} objects")
-    return distinct[0] if len(distinct) == 1 else Union(tuple(distinct))
+    found = others + mergeable
+    if len(found) > _MOST_OPTIONS:
+        message = f"a value here could be any of more than {_MOST_OPTIONS} objects"
+        return run.lose_track(found, "too-many-choices", message)
+    return found[0] if len(found) == 1 else Union(tuple(found))
 
 
-def _identity(value: Value) -> object:
-    if type(value) is Constant and value is not MISSING and type(value.value) is not slice:
-        return type(value.value), value.value
-    return value.path if type(value) is External else value
+def _distinct(values: Iterable[Value]) -> list[Value]:
+    """The options of some values, each once. Two constants or external names are the same if they are equal."""
+    found: dict[object, Value] = {}
+    for value in values:
+        for option in value.options if type(value) is Union else (value,):
+            if type(option) is Constant:
+                is_slice = type(option.value) is slice  # which has no hash
+                found[option if is_slice or option is MISSING else (type(option.value), option.value)] = option
+            else:
+                found[option.path if type(option) is External else option] = option
+    found.pop(MISSING, None)
+    return list(found.values())
 
 
 def _merge_tuples(run: State, values: list[Value]) -> list[Value]:

@@ -63,7 +63,9 @@ def method(run: State, receiver: Value, name: str, arguments: Arguments) -> Valu
 def _each(run: State, union: Union, arguments: Arguments, action: Callable[[Value], Value]) -> Value:
     choices = objects_among(union)
     if len(choices) > (_MOST_CALLEES if run.thorough else _MOST_CALLEES_QUICKLY):
-        return run.call_unseen(arguments, "too-many-choices", f"this may call any of {len(choices)} objects", choices)
+        return run.call_unseen(
+            arguments, "too-many-choices", f"this call could go to any of {len(choices)} objects", choices
+        )
     return branches.any_of(run, choices, action)
 
 

@@ -148,7 +148,7 @@ class _Loop:
                 break
         else:
             run.frame.statement = self.statement
-            run.lose_track(grown, "out-of-fuel", "this loop is too long to follow until nothing changes any more")
+            run.lose_track(grown, "out-of-fuel", "this loop is too long to follow through all its iterations")
         for changes in history.forgotten():
             branches.merge(run, [{}, changes])
 
