@@ -52,6 +52,8 @@ def write(folder, code):
 def observe(script, complete=True, **options):
     """The observation, and the exception that ended the script if one did."""
     observer, error = Observer(**options), None
+    # An installed package may have the name of a file beside the script, as `kernels` has.
+    hidden = {path.stem: sys.modules.pop(path.stem) for path in script.parent.glob("*.py") if path.stem in sys.modules}
     modules, arguments = set(sys.modules), sys.argv
     sys.path.insert(0, str(script.parent))
     sys.argv = [str(script)]
@@ -70,6 +72,7 @@ def observe(script, complete=True, **options):
         for name in set(sys.modules) - modules:
             if str(vars(sys.modules[name]).get("__file__")).startswith(str(script.parent)):
                 del sys.modules[name]
+        sys.modules.update(hidden)
     return observer.observation(error, complete=complete and error is None), error
 
 
