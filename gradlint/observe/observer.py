@@ -219,7 +219,7 @@ class Observer:
             return engine(*args, **kwargs)
         running = None if torch_private.transforms_active() else self.safely(self._begin, args, kwargs)
         # Only a reentrant checkpoint does in backward what it did not show us in forward.
-        follows = self.tracer.custom.saw_checkpoint and not torch_private.is_top_mode(MODE)
+        follows = self.tracer.custom.checkpoints and not torch_private.is_top_mode(MODE)
         thread.backward_depth += 1
         if follows:
             torch_private.push_mode(MODE)

@@ -148,7 +148,7 @@ def _apply(observer: Observer, real: Any, cls: type, /, *args: Any, **kwargs: An
         result = real(cls, *args, **kwargs)
     finally:
         thread.inside = None
-    observer.safely(observer.tracer.custom.applied, cls, inputs, inside[0], result)
+    observer.safely(observer.tracer.custom.applied, cls, args, inputs, inside[0], result)
     return result
 
 

@@ -36,6 +36,7 @@ class Record:
     grad_used: int = 0  # the code puts its gradient to use, or asks for it
     flattened: int = 0  # its gradients are only the zeros that `round` and its kin pass on
     escaped: int = 0  # unseen code may train it
+    escaped_aside: int = 0  # of those, what it is given only outside every loop, while an optimizer in sight steps it
     handed_out: int = 0  # another method of its class gives it, or something computed from it, to callers
     maybe_frozen: int = 0
 
@@ -93,15 +94,15 @@ class Record:
 
     @cached_property
     def cuts_in_live_terms(self) -> set[Cut]:
-        """The cuts that give a target, a mask or a weight to a term that trains something."""
-        terms = (term for one in self.passes for term in one.terms if term.live & one.useful)
-        return {path.cut for term in terms for path in term.paths if path.last}
+        """The cuts that give a target, a mask or a weight to a live term, in a pass that is run for their sources."""
+        terms = ((one, term) for one in self.passes for term in one.terms if term.live & one.useful)
+        return {path.cut for one, term in terms for path in term.paths if path.last and path.sources & one.intended}
 
     @cached_property
     def cuts_left_over(self) -> set[Cut]:
-        """The cuts whose results come from an earlier step into a loss that trains something."""
-        paths = (path for one in self.passes if one.live & one.useful for path in one.paths)
-        return {path.cut for path in paths if path.age is Age.EARLIER_STEP}
+        """The cuts whose results come from an earlier step into a live loss that is run for their sources."""
+        paths = ((one, path) for one in self.passes if one.live & one.useful for path in one.paths)
+        return {path.cut for one, path in paths if path.age is Age.EARLIER_STEP and path.sources & one.intended}
 
     @cached_property
     def starved(self) -> int:

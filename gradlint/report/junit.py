@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import groupby
 from xml.etree import ElementTree as ET
 
-from gradlint.record.finding import Finding, Report
+from gradlint.record.finding import OUT_OF_FUEL, Finding, Report
 from gradlint.report.style import printable
 from gradlint.report.words import place, story
 
@@ -21,11 +21,13 @@ def render(report: Report) -> str:
             name = " ".join(filter(None, (finding.rule, finding.scope and f"in {finding.scope}")))
             names[name] += 1
             _add_case(suite, f"{name} ({names[name]})" if names[name] > 1 else name, finding)
-    if report.failure is not None or not report.findings:
+    if report.failure is not None or report.out_of_fuel or not report.findings:
         suite = ET.SubElement(root, "testsuite", name="gradlint")
         case = ET.SubElement(suite, "testcase", name="probe" if report.probe else "check", classname="gradlint")
         if report.failure is not None:
             _add_outcome(case, "error", "gradlint-failure", report.failure.rstrip().split("\n"))
+        elif report.out_of_fuel:
+            _add_outcome(case, "skipped", OUT_OF_FUEL, ["the analysis ran out of fuel, and is incomplete"])
     for group in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             if group is not root or total != "skipped":  # the common schema has no such attribute on the root

@@ -104,7 +104,7 @@ class _ClassUser:
             )
             _returned(run, layers.call_module(run, subject, arguments))
         elif self.is_model and not self.cls.unseen_base:
-            takers = [name for name, node in self.own.items() if len(node.parameters) > 1 and not name.startswith("__")]
+            takers = [name for name, node in self.own.items() if len(node.parameters) > 1 and not name.endswith("__")]
             return _outermost({name: self.own[name] for name in takers}, takers)
         return []
 

@@ -84,6 +84,8 @@ class Run(Evaluator):
         """Leave some trainables out of every verdict, since code that is not followed may train them."""
         if trainables > OUTSIDE:
             self.trace.escaped |= trainables & ~OUTSIDE
+            if self.loops:
+                self.trace.escaped_in_loops |= trainables
             self.trace.add_gap(reason, message, site or self.frame.site, trainables & ~OUTSIDE)
 
     def apart(self, scope: Scope, action: Callable[[], _T]) -> _T:

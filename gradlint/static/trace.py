@@ -117,6 +117,7 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     passes: list[PassEvent] = field(default_factory=list)
     escaped: int = 0  # trainables that unseen code may train
+    escaped_in_loops: int = 0  # or through a result, which unseen code may differentiate
     scored: int = 0  # the cuts whose results are given to `log_prob`
     set_by_hand: int = 0  # trainables whose `.grad` is assigned
     refilled: int = 0  # those written in place, after `__init__`, in a way that only a non-leaf allows

@@ -207,9 +207,10 @@ def hand_over(run: Run, call: Arguments, nodes: list[Tensor], message: str = "",
     if graph.live_in(nodes) <= OUTSIDE:
         return
     escape_by(run, call, reach(run, call.values, results=False), message, reason)
-    # What comes after a label, as in `writer.add_scalar("loss", loss)`, is being reported.
-    if text_of(call.get(0)) is None:
-        run.handed_over += ((node, call, message) for node in nodes if node.reaches_trainable)
+    # What comes after a label, as in `writer.put("features", h)`, is being reported, unless it could be a loss.
+    if text_of(call.get(0)) is not None:
+        nodes = [node for node in nodes if node.stage]
+    run.handed_over += ((node, call, message) for node in nodes if node.reaches_trainable)
 
 
 def settle(run: Run) -> None:
@@ -229,6 +230,7 @@ def settle(run: Run) -> None:
     for node, call, message in run.handed_over:
         if not _is_made_of(node, differentiated, 3):
             escape_by(run, call, node.live, message)
+            run.trace.escaped_in_loops |= node.live
     run.handed_over.clear()
 
 

@@ -97,6 +97,37 @@ def test_any_unseen_function_may_train_what_it_is_given(found, trace, name):
     assert (gap.site.text, gap.trainables.bit_count()) == (f"somelib.{name}(a)", 2)
 
 
+@pytest.mark.parametrize("name", ["save_checkpoint", "fit"])
+def test_unseen_code_outside_the_loop_only_lowers_a_cut_to_a_note(found, name):
+    cut, call = "b(a(x).detach()).sum().backward()", f"somelib.{name}(a)"
+    assert found(script(cut, setup=call)) == found(f"{script(cut)}\n{call}") == [("GRD304", "note")]
+
+
+@pytest.mark.parametrize("arguments", ["'aux', F.mse_loss(a(x), x)", "F.mse_loss(a(x), x), 'aux'"])
+def test_unseen_code_may_differentiate_a_loss_wherever_it_stands(found, arguments):
+    assert found(script(f"somelib.use({arguments})", "b(a(x).detach()).sum().backward()")) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [(script("somelib.loss(b(a(x)), x).backward()"), 7), (script().split("\nfor")[0] + "somelib.fit(a, optimizer)", 4)],
+    ids=["the loss", "the training"],
+)
+def test_a_part_of_the_training_that_cannot_be_seen_is_listed(write, text, line):
+    skipped = analyse([write(text)], jobs=1).skipped
+    assert [(each.reason, each.location.line) for each in skipped] == [("unseen-code", line)]
+
+
+@pytest.mark.parametrize("name", ["mse_loss", "distance"])
+def test_a_function_is_analysed_under_whatever_name_it_imports(found, name):
+    text = f"""
+        from torch.nn.functional import mse_loss as {name}
+        def total(a, b, y):
+            return {name}(a, y) + {name}(b, y).item()
+    """
+    assert found(text) == [("GRD302", "error")]
+
+
 @pytest.mark.parametrize("name", ["encode", "prepare", "setup", "scale"])
 def test_a_method_of_an_unseen_object_is_no_frameworks(found, name):
     assert found(script(f"z = somelib.Encoder().{name}(a(x).detach(), a)", "b(z[0]).sum().backward()")) == []

@@ -83,6 +83,7 @@ def test_running_out_of_fuel_is_never_clean(project, skipping):
         assert (done.status, "warning: the analysis ran out of fuel at model.py:1:1" in done.err) == (0, True)
     (invocation,) = json.loads(project.run("check", "--output-format", "sarif").out)["runs"][0]["invocations"]
     assert [each["level"] for each in invocation["toolExecutionNotifications"]] == ["warning"]
+    assert 'type="out-of-fuel"' in project.run("check", "--output-format", "junit").out
 
 
 def test_an_unreadable_file_is_skipped_even_if_its_finding_is_ignored(project):

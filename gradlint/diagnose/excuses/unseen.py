@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.diagnose.excuses import spares, withholds
+from gradlint.diagnose.excuses import lowers, spares, withholds
 from gradlint.record.record import Record
 
 
@@ -14,6 +14,16 @@ def cut_short(record: Record, victims: int, _: object) -> bool:
 @spares("it is given to code that was not followed, which may train it")
 def given_to_unseen_code(record: Record, victims: int, _: object) -> int:
     return record.escaped
+
+
+@spares("code that was not followed may train it")
+def may_be_trained_unseen(record: Record, victims: int, _: object) -> int:
+    return record.escaped & ~record.escaped_aside
+
+
+@lowers("it is also given to code that was not followed, which may freeze, load or train it")
+def given_outside_the_loop(record: Record, victims: int, _: object) -> bool:
+    return not victims & ~record.escaped
 
 
 @spares("another method of its class hands it to callers, who may train it")

@@ -15,7 +15,10 @@ from gradlint.record.masks import union
 
 _OF_ANY_CUT = (
     unseen.cut_short,
-    *unseen.MAY_NEED_NO_GRADIENT,
+    unseen.may_be_trained_unseen,
+    unseen.given_outside_the_loop,
+    unseen.may_be_frozen,
+    unseen.set_by_the_code,
     unseen.handed_out,
     cuts.frozen_in_a_model_file,
     cuts.target_network,

@@ -20,7 +20,7 @@ class CustomFunctions:
     def __init__(self, lineage: Lineage) -> None:
         self.lineage, self.ledger = lineage, lineage.ledger
         self.applied_at: dict[CallSite, tuple[type, int]] = {}  # each Function, and the trainables that it was given
-        self.saw_checkpoint = False  # a reentrant checkpoint has run
+        self.checkpoints: set[type] = set()  # those that were given code to run, which their backward may run again
 
     def trainables_in(self, args: Args, kwargs: Kwargs) -> int:
         """Note an operation inside a Function's forward, and return the trainables behind its arguments."""
@@ -31,14 +31,15 @@ class CustomFunctions:
                 trainable.uses += 1
         return union(value.live for _, value in inputs)
 
-    def applied(self, function: type, inputs: Inputs, inside: int, result: Any) -> None:
+    def applied(self, function: type, args: Args, inputs: Inputs, inside: int, result: Any) -> None:
         """A Function has run. `inside` is the trainables that its forward used."""
         if not inputs and not inside:
             return
         lineage, site = self.lineage, self.lineage.sites.here()
         lineage.uses.note(inputs, site, Operation("apply"))
         made = lineage.combine(inputs, site, WITH_DATA)
-        self.saw_checkpoint |= _is_checkpoint(function)
+        if any(map(callable, args)):
+            self.checkpoints.add(function)
         for out in result if isinstance(result, tuple | list) else (result,):
             if not isinstance(out, Tensor) or id(out) in self.ledger.by_id:
                 continue
@@ -53,7 +54,7 @@ class CustomFunctions:
     def _keep(self, function: type, inputs: Inputs, out: Tensor, made: TracedValue, site: CallSite) -> None:
         self.lineage.attach(out, made)
         self.lineage.note_result(site, out, made, "apply")
-        if not _is_checkpoint(function) and not any(out is tensor for tensor, _ in inputs):
+        if function not in self.checkpoints and not any(out is tensor for tensor, _ in inputs):
             self.applied_at[site] = function, made.live
         if len(inputs) == 1:
             made.linear_in = terms.identities(inputs[0][1])
@@ -65,10 +66,6 @@ class CustomFunctions:
         lost.live |= inside
         if made.live or not torch.is_grad_enabled():
             return lineage.lose(Operation(name), inputs, out, lost)
-        if _is_checkpoint(function):
+        if function in self.checkpoints:
             return lineage.cut(lost, CutKind.CHECKPOINT, "checkpoint", inputs)
         return lineage.cut(lost, CutKind.FUNCTION, name, inputs)
-
-
-def _is_checkpoint(function: type) -> bool:
-    return "checkpoint" in function.__name__.lower()

@@ -184,6 +184,7 @@ class _Lowering(ExpressionLowering):
         if node.rpar is not None:
             self.take(")")
         lowered = [ir.Import(start, self.at, name, module, len(node.relative), member) for member, name in names]
+        self.imported_as |= {name: member for member, name in names}
         self.imports += lowered
         out += lowered
 

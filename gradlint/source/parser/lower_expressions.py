@@ -29,6 +29,7 @@ class ExpressionLowering(Cursor):
         super().__init__(text)
         self.start = 0
         self.words: set[str] = set()
+        self.imported_as: dict[str, str] = {}  # after `from a import b as c`, the word for `c` is `b`
         self.yields = False
         self._names = dict(_KEYWORDS)
         self._methods: dict[type, Callable[[Any], ir.Expr]] = {}
@@ -66,7 +67,7 @@ class ExpressionLowering(Cursor):
         lowered = self._names.get(value)
         if lowered is None:
             lowered = self._names[value] = ir.Name(intern(value))
-        self.words.add(intern(value))
+        self.words.add(intern(self.imported_as.get(value, value)))
         return lowered
 
     def _Attribute(self, node: cst.Attribute) -> ir.Expr:

@@ -14,6 +14,7 @@ from gradlint.static.recording.optimizers import TracedOptimizers
 from gradlint.static.recording.passes import passes
 from gradlint.static.recording.run import TracedRun, at
 from gradlint.static.recording.trainables import trainables
+from gradlint.static.values import Op
 
 
 def record_of(run: TracedRun) -> Record:
@@ -34,6 +35,7 @@ def record_of(run: TracedRun) -> Record:
         grad_set_by_code=trace.set_by_hand,
         grad_used=run.wanted,
         escaped=trace.escaped,
+        escaped_aside=_escaped_aside(run),
         handed_out=trace.exposed,
         maybe_frozen=run.where(lambda each: each.may_be_frozen or not each.requires_grad),
         reuses=reuses.reuses(run),
@@ -47,12 +49,29 @@ def record_of(run: TracedRun) -> Record:
     )
 
 
+def _escaped_aside(run: TracedRun) -> int:
+    if not run.trace.whole_program or not all(one.loops for one in run.backwards):
+        return 0
+    stepped = union(step.optimizer.surely for step in run.steps if step.optimizer and not step.optimizer.escaped)
+    return run.trace.escaped & ~run.trace.escaped_in_loops & stepped
+
+
 def _gaps(run: TracedRun, recorded: list[Trainable]) -> Iterator[Skipped]:
     """Every model calls unseen code. That is worth telling only in code that trains, and of what it trains."""
-    in_training = run.held | run.filled if run.backwards else 0
+    in_training = run.held | run.filled if run.backwards else run.held
     for gap in run.trace.gaps:
         if gap.reason == OUT_OF_FUEL or (run.backwards and not gap.trainables) or gap.trainables & in_training:
             yield Skipped(gap.reason, gap.message, at(gap.site))
+    if run.trace.whole_program:
+        yield from _unseen_in_losses(run, recorded)
+
+
+def _unseen_in_losses(run: TracedRun, recorded: list[Trainable]) -> Iterator[Skipped]:
+    """Unseen code is assumed to pass gradient on, so a cut inside it is missed."""
+    known = run.held & ~run.unseen_models
+    for node in run.in_losses:
+        if node.op is Op.UNSEEN and node.site and node.live & known and not node.live & run.unseen_models:
+            yield Skipped("unseen-code", "the loss goes through this call, whose code cannot be seen", at(node.site))
     unseen = run.unseen_models & union(one.feeds for one in run.backwards)
     for model in run.trace.members(unseen):
         name = recorded[model.bit.bit_length() - 1].name.removesuffix(".*")
