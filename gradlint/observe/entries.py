@@ -106,6 +106,8 @@ class OptimizerSite:
     cleared_steps: int = 0  # steps that found the gradients wiped
     cleared_at: CallSite | None = None
     stepped_at: CallSite | None = None
+    spent: int = 0  # the trainables whose gradients its latest step applied, and that have not been cleared since
+    reapplied: list[int] = field(default_factory=list)  # those, for each step that found some
 
 
 @dataclass(eq=False)

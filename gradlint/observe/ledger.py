@@ -200,6 +200,13 @@ class Ledger:
             if tensor.is_leaf and (grad := tensor.grad) is not None
         }
 
+    def find_leftovers(self, snapshot: dict[TrainableEntry, tuple[Tensor, int]]) -> None:
+        """Go by the values of the gradients that a backward pass will add to, however the code clears them."""
+        for record in self.optimizers:
+            if record.spent:
+                left = {each.bit: grad for each, (grad, _) in snapshot.items() if each.bit & record.spent}
+                record.spent = union(bit for bit, norm in zip(left, measure([*left.values()]), strict=True) if norm)
+
     def arrivals(
         self, before: dict[TrainableEntry, tuple[Tensor, int]], live: int
     ) -> list[tuple[TrainableEntry, Tensor | None]]:
@@ -268,6 +275,8 @@ class Ledger:
         return any(one.pending for one in tuple(self._open))
 
     def clear(self, mask: int, site: CallSite) -> None:
+        for record in self.optimizers:
+            record.spent &= ~mask
         for one in tuple(self._open):
             if one.pending & mask:
                 self._cleared |= one.pending & mask
@@ -330,6 +339,9 @@ class Ledger:
         if not present and self._cleared & record.held:
             record.cleared_steps += 1
             record.cleared_at = self._cleared_at
+        if reapplied := record.spent & pending & present:
+            record.reapplied.append(reapplied)
+        record.spent = 0
         self.consume(present)
         for one in self._runs.get(threading.get_ident(), ()):
             one.intended |= record.held
@@ -367,6 +379,8 @@ class Ledger:
 
     def step(self, record: OptimizerSite, updated: int) -> None:
         record.steps += 1
+        if self.backward_passes < MEASURED_PASSES:
+            record.spent = updated
         self.update(updated)
         for trainable in self.each(updated & self.carrying_cuts):
             trainable.set_upstream(None)  # what was written into it has become a starting point

@@ -88,7 +88,11 @@ class Passes:
         site, root = self.lineage.sites.here(), self.root(request)
         record = PassEntry(site, kind, ledger.tick, root, scalar, wanted, request.retains, request.creates_graph)
         ledger.begin(record)
-        return RunningPass(request, record, ledger.snapshot(root.live) if request.accumulates else {})
+        if not request.accumulates:
+            return RunningPass(request, record, {})
+        before = ledger.snapshot(root.live)
+        ledger.find_leftovers(before)
+        return RunningPass(request, record, before)
 
     def end(self, running: RunningPass, results: Any) -> None:
         ledger, request, record = self.ledger, running.request, running.record

@@ -107,6 +107,7 @@ class Optimizer:
     surely_holds: int
     groups: tuple[int, ...] = ()
     may_step_later: bool = False  # unseen code, or a line that has not run, may step it
+    may_be_cleared: bool = False  # unseen code may clear its gradients
     has_twin: bool = False  # another optimizer that steps holds just the same
     exhausted: int = 0  # the trainables that it lost to an iterator that was used up
     iterator_at: Location | None = None
@@ -126,4 +127,5 @@ class Step:
     filled_at: Location | None = None  # the backward pass that had made those
     in_a_row: bool = False  # nothing at all happens between that pass, the clearing and the step
     guards: tuple[Guard, ...] = ()  # conditions that may yet switch on another loss for what is cleared
+    reapplied: int = 0  # those whose gradients still hold what its previous step applied
     on_frozen: int = 0  # how many of the latest steps in a row found all that it holds frozen

@@ -58,6 +58,7 @@ def _is_optimizer_name(path: str) -> bool:
 def new_object(run: Run, cls: ClassValue, call: Arguments) -> Value:
     if is_optimizer(cls):
         optimizer = optimizers.build(run, cls.node.name, call)
+        optimizer.of_the_project = True
         optimizer.exact &= not any(isinstance(value, Instance | Sequence) for value in call.values[1:])
         return optimizer
     if autograd.is_function(cls):

@@ -227,6 +227,7 @@ class OptimizerValue(Foreign):
     surely: int = 0  # what it holds for certain
     exact: bool = True  # it holds nothing else
     escaped: bool = False  # code that cannot be seen may step it
+    of_the_project: bool = False  # its class is, and its methods are not followed
     label: str = "optimizer"
     loops: tuple[Iteration, ...] = ()
     hooks: tuple[Value, ...] = ()

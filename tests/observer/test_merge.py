@@ -139,6 +139,7 @@ optimizer = Adam({}.parameters())  # built
 for step in range(3):
     head(body(batch())).mean().backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 
 

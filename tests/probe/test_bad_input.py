@@ -89,6 +89,7 @@ def test_a_crash_does_not_lose_what_was_found_before_it(tmp_path):
         for _ in range(3):
             model(torch.randn(2, 4)).sum().backward()
             optimizer.step()
+            optimizer.zero_grad()
         model(torch.randn(2, 5))
     """
     script = write(tmp_path / "train.py", GATED, loop)

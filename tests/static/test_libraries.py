@@ -33,7 +33,7 @@ batches = torch.ones(2, 2, 4)
 OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
 
 
-def loop(setup, backward, after="pass", net="model", step="optimizer.step()"):
+def loop(setup, backward, after="pass", net="model", step="optimizer.step(); optimizer.zero_grad()"):
     return f"{OPTIMIZER}{setup}\nfor x in batches:\n    loss = {net}(x)\n    {backward}\n    {after}\n    {step}\n"
 
 
@@ -82,7 +82,7 @@ LOOPS = {
         "scaler = torch.amp.GradScaler('cpu')",
         "scaler.scale(loss).backward()",
         "scaler.unscale_(optimizer)",
-        step="scaler.step(optimizer); scaler.update()",
+        step="scaler.step(optimizer); scaler.update(); optimizer.zero_grad()",
     ),
 }
 

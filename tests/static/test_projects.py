@@ -26,6 +26,7 @@ optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
 for _ in range(3):
     (net(torch.ones(2)).sum() + {}(net.weight)).backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 
 

@@ -190,6 +190,7 @@ def {name}(net, change):
     for x in torch.randn(100, 4):
         (change(net(x)) * scale).sum().backward()
         optimizer.step()
+        optimizer.zero_grad()
 """)
     assert [each.rule for each in analyse([path], jobs=1).findings] == ["GRD304"]
 
@@ -249,6 +250,7 @@ SWITCHED = """
     for x, y in loader:
         F.mse_loss(net(x), y).backward()
         optimizer.step()
+        optimizer.zero_grad()
 """
 
 

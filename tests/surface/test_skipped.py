@@ -133,6 +133,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(3):
     model(torch.ones(2)).sum().backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 
 

@@ -176,6 +176,13 @@ def may_be_refilled(record: Record, victims: int, step: Step) -> int:
     return victims if record.cut_short else record.escaped | record.maybe_frozen | record.grad_set_by_code
 
 
+@spares("the code handles its `.grad` by itself, or code that was not followed may clear it")
+def may_be_cleared(record: Record, victims: int, step: Step) -> int:
+    if step.optimizer.may_be_cleared:
+        return victims
+    return record.escaped | record.grad_set_by_code | record.grad_used | record.grad_read
+
+
 def _cleared_in_vain(record: Record) -> bool:
     """Whether a run came to its end with gradients cleared, and nothing updated at all."""
     return record.finished and not record.updated and any(one.cleared_at for one in record.passes)

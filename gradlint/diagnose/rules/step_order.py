@@ -84,5 +84,19 @@ def accumulation_is_cleared(case: Case) -> Iterator[Diagnosis]:
             )
 
 
+@rule(Turn.LAST)
+def never_cleared(case: Case) -> Iterator[Diagnosis]:
+    for step in case.record.steps:
+        victims = step.reapplied & ~case.allowed
+        if verdict := case.weigh("stale", victims, step.location, [optimizers.may_be_cleared], step):
+            yield verdict.report(
+                "GRD406",
+                f"the gradients of {verdict.who} pile up: nothing clears them between one step and the next",
+                "this applies the earlier gradients again",
+                [("this adds to them", one.location) for one in _passes_for(case, step.optimizer)[-1:]],
+                observed="backward found the gradients of the step before still there",
+            )
+
+
 def _passes_for(case: Case, optimizer: Optimizer) -> list[Pass]:
     return [one for one in case.record.passes if one.certain and one.finite and one.filled & optimizer.holds]

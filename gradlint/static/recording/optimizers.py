@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradlint.record.masks import EVERYTHING
+from gradlint.record.masks import EVERYTHING, union
 from gradlint.record.trainables import Optimizer, Step
 from gradlint.static.recording.run import TracedRun, at, within
 from gradlint.static.trace import ClearEvent, PassEvent, StepEvent
@@ -22,6 +22,7 @@ class TracedOptimizers(dict[OptimizerValue, Optimizer]):
             by_caller = not trace.whole_program and value not in cleared
             later = value.escaped or by_caller or value in stepped
             self[value] = Optimizer(value.label, at(value.site), value.holds, value.surely, may_step_later=later)
+            self[value].may_be_cleared = value.escaped or value.of_the_project
         for value in filter(None, stepped - self.keys()):  # a framework's stand-in for one that was not found
             self[value] = Optimizer(value.label, None, 0, 0)
         for lost, made, value in trace.spent:
@@ -30,11 +31,25 @@ class TracedOptimizers(dict[OptimizerValue, Optimizer]):
 
     def steps(self) -> list[Step]:
         steps: dict[object, Step] = {}
+        previous: dict[Step, StepEvent] = {}
         for event in self._run.steps:
             if event.optimizer is not None:
-                step = Step(self[event.optimizer], at(event.site), 0, count=0)
-                self._add(steps.setdefault((event.optimizer, event.site), step), event)
+                new = Step(self[event.optimizer], at(event.site), 0, count=0)
+                step = steps.setdefault((event.optimizer, event.site), new)
+                self._add(step, event)
+                if step in previous:
+                    step.reapplied |= self._reapplied(previous[step], event)
+                previous[step] = event
         return list(steps.values())
+
+    def _reapplied(self, first: StepEvent, second: StepEvent) -> int:
+        """What gets a gradient between two steps, with nothing in between that could clear the earlier one."""
+        if second.of_many or self._run.exclusive(first, second):
+            return 0
+        between = [event for event in self._run.trace.events if first.time < event.time < second.time]
+        cleared = union(event.trainables or EVERYTHING for event in between if type(event) is ClearEvent)
+        filled = union(event.feeds for event in between if type(event) is PassEvent and event.accumulates)
+        return first.trainables & second.trainables & filled & ~cleared
 
     def _add(self, step: Step, event: StepEvent) -> None:
         run = self._run

@@ -38,7 +38,7 @@ from gradlint.static.python.values import (
     text_of,
 )
 from gradlint.static.run import REGION, NoGradRegion, Run
-from gradlint.static.values import Kind, ModuleValue, Op, Stage, Tensor
+from gradlint.static.values import Kind, ModuleValue, Op, OptimizerValue, Stage, Tensor
 
 
 def _call(run: Run, path: str, call: Arguments) -> Value:
@@ -57,7 +57,7 @@ def _call(run: Run, path: str, call: Arguments) -> Value:
             return graph.derive(run, Op.OTHER, graph.operands(run, call.values), call.site, kind)
         case None if (result := _construct(run, path, call) or _utility(run, path, call)) is not None:
             return result
-    if any(isinstance(value, Instance | FunctionValue | Bound) for value in call.values):
+    if any(isinstance(value, Instance | FunctionValue | Bound | OptimizerValue) for value in call.values):
         return unseen.call_function(run, call, f"what `{path}` does with an object or a function is not known")
     return operations.apply(run, path, call)
 
