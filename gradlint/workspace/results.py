@@ -11,10 +11,10 @@ from gradlint.source.project import Query
 
 @dataclass(frozen=True)
 class Claim:
-    """A finding. One made without a script is dropped if scripts have cleared all the places of one of its `doubts`."""
+    """A finding. One made without a script is dropped if scripts have cleared every place of one disproof."""
 
     finding: Finding
-    doubts: tuple[tuple[str, ...], ...] = ()
+    disproofs: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def combine(results: Iterable[Result]) -> list[Finding]:
     for result in results:
         claims += result.claims
         cleared |= result.cleared
-    standing = [claim for claim in claims if not any(cleared.issuperset(places) for places in claim.doubts)]
+    standing = [claim for claim in claims if not any(cleared.issuperset(places) for places in claim.disproofs)]
     standing.sort(key=_rank)
     best: dict[object, Finding] = {}
     for claim in standing:
@@ -44,4 +44,4 @@ def combine(results: Iterable[Result]) -> list[Finding]:
 def _rank(claim: Claim) -> tuple[object, ...]:
     finding = claim.finding
     related = [each.location.order for each in finding.related]
-    return finding.severity != "error", bool(claim.doubts), finding.location.order, finding.message, related
+    return finding.severity != "error", bool(claim.disproofs), finding.location.order, finding.message, related

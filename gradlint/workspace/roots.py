@@ -60,7 +60,7 @@ class _Analysis:
                 return
         run, case = self._diagnosed(entry, thorough=True)
         trace = run.trace
-        self.claims += (Claim(each.finding, _doubts(trace, each)) for each in case.diagnoses)
+        self.claims += (Claim(each.finding, _disproofs(trace, each)) for each in case.diagnoses)
         self.skipped += case.skipped
         if trace.whole_program and run.backwards:
             self._clear(run, union(each.victims for each in case.diagnoses))
@@ -95,7 +95,7 @@ def _makers(trainable: TrainableState, subject: Instance | None = None) -> Itera
         part = part.owner and part.owner[0]
 
 
-def _doubts(trace: Trace, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:
+def _disproofs(trace: Trace, diagnosis: Diagnosis) -> tuple[tuple[str, ...], ...]:
     """The sets of places that, once scripts have cleared all of one, disprove a finding that was made without any."""
     if trace.whole_program:
         return ()

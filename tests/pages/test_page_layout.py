@@ -24,7 +24,6 @@ def test_the_overview_is_current():
 
 def test_every_code_that_the_source_reports_has_a_page_and_the_other_way_round():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "gradlint").rglob("*.py"))
-    source += "".join(path.read_text(encoding="utf-8") for path in RULES_FOLDER.glob("models/*.toml"))
     assert set(re.findall(r'"(GRD\d{3})"', source)) == set(rules())
 
 

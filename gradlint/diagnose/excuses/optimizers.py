@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradlint.diagnose.excuses import lowers, spares, withholds
-from gradlint.record.masks import union
+from gradlint.record.masks import EVERYTHING, union
 from gradlint.record.record import Record
 from gradlint.record.trainables import Hiding, Optimizer, Remaking, Step, Trainable, TrainableKind
 
@@ -37,7 +37,8 @@ def _is_parameter(trainable: Trainable) -> bool:
 def _trained_through(record: Record, victims: int) -> int:
     """What is updated from the backward passes that give the victims gradients."""
     passes = [one for one in record.passes if one.filled & victims]
-    return record.updated & union(one.filled & (one.stepped_next or -1) for one in passes) or record.updated
+    applied = union(one.filled & (one.stepped_next or EVERYTHING) for one in passes) & record.updated
+    return applied or record.updated
 
 
 def _only_inputs_train(record: Record, victims: int) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from gradlint.diagnose.case import Case, Diagnosis, Remark
 from gradlint.diagnose.excuses import Excuse, events, hints
 from gradlint.diagnose.rules import Turn, rule
+from gradlint.record.masks import EVERYTHING
 from gradlint.record.trainables import Freeze, Optimizer, TrainableKind
 
 _MEANT = (events.perhaps_fixed, hints.named_as_fixed, hints.by_option_or_schedule)
@@ -92,7 +93,7 @@ def nothing_requires_grad(case: Case) -> Iterator[Diagnosis]:
     if failed is None or any(each.finding.severity == "error" for each in case.diagnoses):
         return
     asked = (failed.inputs or 0) & ~failed.live
-    used = record.where(lambda each: each.used and each.freeze and each.freeze.location, asked or -1)
+    used = record.where(lambda each: each.used and each.freeze and each.freeze.location, asked or EVERYTHING)
     if victims := used & record.held or used:
         latest = max((each.freeze for each in record.each(victims) if each.freeze), key=lambda freeze: freeze.order)
         victims = record.where(lambda each: each.freeze and each.freeze.location == latest.location, victims)
