@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gradlint.record.masks import indices
 from gradlint.source import ir
 from gradlint.static.python.values import Instance, Iteration, Site
 from gradlint.static.values import CutEvent, ModuleValue, OptimizerValue, Store, Tensor, TrainableState
@@ -163,14 +164,7 @@ class Trace:
 
     def members(self, mask: int) -> Iterator[TrainableState]:
         """The trainables in a set, oldest first."""
-        return (self.trainables[index - 1] for index in _indices(mask & ~1))
+        return (self.trainables[index - 1] for index in indices(mask & ~1))
 
     def cuts_in(self, mask: int) -> Iterator[CutEvent]:
-        return (self.cuts[index - 2] for index in _indices(mask & ~3))
-
-
-def _indices(mask: int) -> Iterator[int]:
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+        return (self.cuts[index - 2] for index in indices(mask & ~3))

@@ -13,14 +13,10 @@ class TracedOptimizers(dict[OptimizerValue, Optimizer]):
     def __init__(self, run: TracedRun) -> None:
         self._run = run
         trace = run.trace
-        # Outside a script the caller may step one, unless this code plainly takes on that job for its others.
         steps = [event for event in trace.events if type(event) is StepEvent]
-        takes_on = any(step.trainables for step in steps)
-        cleared = {event.optimizer for event in trace.events if type(event) is ClearEvent and takes_on}
-        stepped = {step.optimizer for step in steps}
+        stepped, by_caller = {step.optimizer for step in steps}, self._left_to_the_caller(steps)
         for value in trace.optimizers:
-            by_caller = not trace.whole_program and value not in cleared
-            later = value.escaped or by_caller or value in stepped
+            later = value.escaped or value in by_caller or value in stepped
             self[value] = Optimizer(value.label, at(value.site), value.holds, value.surely, may_step_later=later)
             self[value].may_be_cleared = value.escaped or value.of_the_project
         for value in filter(None, stepped - self.keys()):  # a framework's stand-in for one that was not found
@@ -28,6 +24,15 @@ class TracedOptimizers(dict[OptimizerValue, Optimizer]):
         for lost, made, value in trace.spent:
             self[value].exhausted |= lost & ~value.holds or lost
             self[value].iterator_at = at(made)
+
+    def _left_to_the_caller(self, steps: list[StepEvent]) -> set[OptimizerValue]:
+        """Outside a script a caller may step one, unless this code clears it, and plainly steps its others."""
+        trace = self._run.trace
+        if trace.whole_program:
+            return set()
+        takes_on = any(step.trainables for step in steps)
+        cleared = {event.optimizer for event in trace.events if type(event) is ClearEvent and takes_on}
+        return set(trace.optimizers) - cleared
 
     def steps(self) -> list[Step]:
         steps: dict[object, Step] = {}
