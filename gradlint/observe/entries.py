@@ -30,6 +30,7 @@ class HiddenMember:
     attribute: str
     kind: str  # "list", "dict", "tensor" or the name of a class
     site: CallSite | None  # the statement that stores it
+    items: int  # in a built-in container; else 1
 
 
 @dataclass(eq=False)

@@ -200,7 +200,8 @@ class Names:
             if name not in torch_private.MODULE_INTERNALS and not _is(thing, _DULL):
                 inner = self._member(place, module, name)
                 kind = "tensor" if _is(thing, Tensor) else type(thing).__name__
-                yield thing, replace(inner, depth=1, hidden=place.hidden or HiddenMember(name, kind, inner.stored))
+                hidden = HiddenMember(name, kind, inner.stored, len(thing) if type(thing) in (list, tuple, dict) else 1)
+                yield thing, replace(inner, depth=1, hidden=place.hidden or hidden)
 
     def _member(self, place: _Place, module: nn.Module, name: str) -> _Place:
         key = type(module), name

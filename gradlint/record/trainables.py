@@ -26,6 +26,7 @@ class Hiding:
     attribute: str
     container: str  # "tensor" if there is none; else "list", "dict" or the name of a class
     holds: Literal["modules", "parameters", "other"]
+    items: int  # how many the container is known to have
     listed_by_hand: bool = False  # the module overrides `parameters()`
 
 

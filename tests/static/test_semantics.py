@@ -164,6 +164,7 @@ def test_a_loss_that_an_unknown_object_passes_straight_to_backward_keeps_its_ter
             for x in loader:
                 scaler.{name}(F.mse_loss(net(x), x) + net.weight.norm().item()).backward()
                 scaler.step(optimizer)
+                optimizer.zero_grad()
     """
     assert found(text) == [("GRD302", "error")]
 

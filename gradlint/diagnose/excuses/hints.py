@@ -16,7 +16,7 @@ from gradlint.record.catalog import RULES_FOLDER
 from gradlint.record.cuts import Guard
 from gradlint.record.events import Dropped
 from gradlint.record.record import Record
-from gradlint.record.trainables import TrainableKind
+from gradlint.record.trainables import Hiding, TrainableKind
 
 _LARGEST_COEFFICIENT = 8  # elements
 _SMALLEST_SHARE = 0.25  # of the elements that get gradients
@@ -63,6 +63,12 @@ def named_as_fixed(record: Record, victims: int, _: object) -> bool:
 @lowers("its name suggests a network that is meant to stay fixed")
 def cut_off_and_named_as_fixed(record: Record, victims: int, blocked: Blocked) -> bool:
     return starves_alone(record, victims, blocked) and _named_fixed(record, victims)
+
+
+@lowers("its name suggests a network that is meant to stay fixed")
+def hidden_and_named_as_fixed(record: Record, victims: int, hiding: Hiding) -> bool:
+    """`self.teacher = [net]` is a known way to keep a network out of `parameters()`. A list of layers is not."""
+    return hiding.items <= 1 and _named_fixed(record, victims)
 
 
 @lowers("the cut depends on what looks like a switch for freezing")

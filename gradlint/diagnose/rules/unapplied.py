@@ -16,10 +16,10 @@ _COMMON = (
     *unseen.MAY_NEED_NO_GRADIENT,
     optimizers.copy,
     optimizers.in_eval_mode,
-    hints.named_as_fixed,
 )
 REMADE_EXCUSES = (
     *_COMMON,
+    hints.named_as_fixed,
     optimizers.fixed_filter,
     optimizers.made_on_first_call,
     optimizers.random_view_of_an_input,
@@ -27,6 +27,7 @@ REMADE_EXCUSES = (
 )
 HIDDEN_EXCUSES = (
     *_COMMON,
+    hints.hidden_and_named_as_fixed,
     optimizers.state,
     optimizers.from_a_checkpoint,
     optimizers.listed_by_hand,

@@ -103,7 +103,7 @@ class _Recorder:
         if entry.hidden and entry.current and not entry.wrapped:
             location = self.run.statement_at(entry.hidden.site) or trainable.made_at
             holds: Literal["parameters", "modules"] = "parameters" if entry.owner_class is None else "modules"
-            trainable.hiding = Hiding(location, entry.hidden.attribute, entry.hidden.kind, holds)
+            trainable.hiding = Hiding(location, entry.hidden.attribute, entry.hidden.kind, holds, entry.hidden.items)
         if not entry.is_parameter:
             self._add_use_of_tensor(entry, trainable)
         elif entry.site is not None and entry.maker in ("user", "layer") and self._is_remade(entry):

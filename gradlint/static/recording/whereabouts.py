@@ -35,7 +35,7 @@ def _hiding_places(module: ModuleValue, lost: int) -> Iterator[tuple[Hiding, int
     for name, site in module.stored_at.items():
         for value in options(module.slots.get(name) or module):
             if hidden := _hidden_in(value) & lost:
-                yield Hiding(at(site), name, *_describe(value), lists_parameters), hidden
+                yield Hiding(at(site), name, *_describe(value), len(list(parts(value))), lists_parameters), hidden
 
 
 def _hidden_in(value: Value) -> int:
