@@ -126,7 +126,7 @@ class _Recorder:
             node = addend.node
             if addend.cuts and node.live & useful and not node.live & useful & known:
                 writes = (path for path in self._ordered_paths(node, event) if path.cut.written & node.live)
-                paths = tuple(path for path in writes if path.sources & known)
+                paths = tuple(path for path in writes if path.sources & known & useful)
                 yield _term(addend, node.live & known, paths, whole=node is event.loss)
 
     def _dead_paths(self, addend: Addend, event: PassEvent, twice: set[Tensor]) -> tuple[CutPath, ...]:
