@@ -18,7 +18,7 @@ from gradlint.observe.code.frames import CallSite
 from gradlint.observe.entries import Maker, OptimizerSite, PassEntry, TrainableEntry
 from gradlint.observe.gradients import checksum, measure
 from gradlint.observe.values import CutSite, TracedValue, Upstream, next_serial
-from gradlint.record.masks import indices, union
+from gradlint.record.masks import EVERYTHING, indices, union
 
 KEPT_PASSES = 50  # from the start of the run, and as many from its end
 OPEN_PASSES = 16
@@ -182,7 +182,7 @@ class Ledger:
             if born <= previous:
                 one.repeated.add(reuse)
 
-    def reach(self, root: TracedValue, wanted: int = -1) -> None:
+    def reach(self, root: TracedValue, wanted: int = EVERYTHING) -> None:
         self.reached_scalars |= root.scalars
         for cut, sources in root.cuts.items():
             if sources & wanted:

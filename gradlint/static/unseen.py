@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 
+from gradlint.record.masks import union
 from gradlint.static import graph
 from gradlint.static.python import branches, functions
 from gradlint.static.python.values import (
@@ -177,11 +178,7 @@ def call_function(
 
 
 def _parameters_among(nodes: list[Tensor]) -> int:
-    trainables = 0
-    for node in nodes:
-        if node.op in (Op.TRAINABLE, Op.EITHER):
-            trainables |= node.alias
-    return trainables
+    return union(node.alias for node in nodes if node.op in (Op.TRAINABLE, Op.EITHER))
 
 
 def _computes(run: Run, call: Arguments, nodes: list[Tensor], own: int) -> bool:

@@ -41,12 +41,12 @@ def dropped_in_eval_mode(record: Record, victims: int, dropped: Dropped) -> bool
 
 @withholds("a line that has not had its turn could unfreeze it")
 def unfrozen_later(record: Record, victims: int, freeze: Freeze) -> bool:
-    return freeze.may_be_undone or freeze.location is None
+    return _may_thaw(freeze)
 
 
 @lowers("a line that has not had its turn could unfreeze it")
 def perhaps_unfrozen_later(record: Record, victims: int, freeze: Freeze) -> bool:
-    return freeze.may_be_undone or freeze.location is None
+    return _may_thaw(freeze)
 
 
 @lowers("it is in eval mode, and may be meant to stay fixed")
@@ -73,3 +73,7 @@ def may_wake_later(record: Record, victims: int, _: object) -> bool:
 @withholds("a bias before a normalisation, or of attention's keys, has no effect")
 def idle_bias(record: Record, victims: int, _: object) -> bool:
     return record.all(lambda each: each.is_bias, victims)
+
+
+def _may_thaw(freeze: Freeze) -> bool:
+    return freeze.may_be_undone or freeze.location is None

@@ -29,7 +29,8 @@ EXCUSES = (
 def dead_term(case: Case) -> Iterator[Diagnosis]:
     for group in by_cause(_culprits(case)):
         instead = union(blocked.term.live for blocked in group) & ~case.record.updated
-        if any(path.cut.cause in case.blamed(in_errors=True) for path in group[0].term.paths if path.last):
+        blamed = case.blamed(in_errors=True)
+        if any(path.cut.cause in blamed for path in group[0].term.paths if path.last):
             case.explained |= instead
             continue
         for blocked in group:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from gradlint.record.masks import EVERYTHING, union
 from gradlint.record.trainables import Optimizer, Step
+from gradlint.static.python.values import Site
 from gradlint.static.recording.run import TracedRun, at, within
 from gradlint.static.trace import ClearEvent, PassEvent, StepEvent
 from gradlint.static.values import OUTSIDE, OptimizerValue
@@ -35,30 +38,30 @@ class TracedOptimizers(dict[OptimizerValue, Optimizer]):
         return set(trace.optimizers) - cleared
 
     def steps(self) -> list[Step]:
-        steps: dict[object, Step] = {}
-        previous: dict[Step, StepEvent] = {}
+        by_place: dict[tuple[OptimizerValue, Site], list[StepEvent]] = {}
         for event in self._run.steps:
             if event.optimizer is not None:
-                new = Step(self[event.optimizer], at(event.site), 0, count=0)
-                step = steps.setdefault((event.optimizer, event.site), new)
+                by_place.setdefault((event.optimizer, event.site), []).append(event)
+        steps = []
+        for (optimizer, site), events in by_place.items():
+            step = Step(self[optimizer], at(site), 0, count=len(events))
+            step.reapplied = union(self._reapplied(first, second) for first, second in pairwise(events))
+            for event in events:
                 self._add(step, event)
-                if step in previous:
-                    step.reapplied |= self._reapplied(previous[step], event)
-                previous[step] = event
-        return list(steps.values())
+            steps.append(step)
+        return steps
 
     def _reapplied(self, first: StepEvent, second: StepEvent) -> int:
         """What gets a gradient between two steps, with nothing in between that could clear the earlier one."""
         if second.of_many or self._run.exclusive(first, second):
             return 0
-        between = [event for event in self._run.trace.events if first.time < event.time < second.time]
+        between = self._run.between(first, second)
         cleared = union(event.trainables or EVERYTHING for event in between if type(event) is ClearEvent)
         filled = union(event.feeds for event in between if type(event) is PassEvent and event.accumulates)
         return first.trainables & second.trainables & filled & ~cleared
 
     def _add(self, step: Step, event: StepEvent) -> None:
         run = self._run
-        step.count += 1
         graded = step.optimizer.holds & run.filled
         decisive = self._last_word(event, graded or EVERYTHING)
         if type(decisive) is PassEvent:
@@ -88,6 +91,5 @@ class TracedOptimizers(dict[OptimizerValue, Optimizer]):
 
     def _in_a_row(self, backward: PassEvent, clear: ClearEvent, step: StepEvent) -> bool:
         """Backward, `zero_grad()` and `step()` with nothing between need no knowledge of what the optimizer holds."""
-        between = [event for event in self._run.trace.events if backward.time < event.time < step.time]
         surely = step.last_unseen < clear.time and within(step.path, clear.path) and within(clear.path, backward.path)
-        return surely and between == [clear] and clear.optimizer is step.optimizer
+        return surely and self._run.between(backward, step) == [clear] and clear.optimizer is step.optimizer

@@ -126,6 +126,9 @@ class TracedRun:
             events += [event for event in self.trace.events if event.time < one.time]
         return events
 
+    def between(self, first: Event, last: Event) -> list[Event]:
+        return [event for event in self.trace.events if first.time < event.time < last.time]
+
     def next_step(self, one: PassEvent) -> StepEvent | None:
         """The first step of an optimizer after a backward pass."""
         return next((step for step in self.steps if step.time > one.time and step.optimizer is not None), None)
